@@ -1,0 +1,1 @@
+"""Planning, threads and the drivers of the compiled kernels."""

@@ -1,0 +1,134 @@
+"""Checks on what users pass, and the errors that name the cause and the mend."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_FEATURES = 2**21
+# Squares of differences, summed over MAX_FEATURES columns, stay finite.
+MAX_MAGNITUDE = 1e150
+# From here on, float64 cannot tell neighbouring integers apart.
+INTEGER_LIMIT = 2**53
+_CHECK_BLOCK_CELLS = 2**20
+
+
+def as_matrix(values: Any, name: str, like: tuple[int, ...] | None = None) -> NDArray[Any]:
+    """View `values` as a real 2-D array without reading it.
+
+    `like` is the shape of the data that these rows go with; only then may there be no rows.
+    """
+    matrix = values if type(values) is np.ndarray else _as_array(values, name)
+    if matrix.dtype.kind not in "fiu" or matrix.itemsize > 8:
+        matrix = _as_real(matrix, name)
+    check_shape(matrix.shape, name, like)
+    return matrix
+
+
+def check_shape(shape: tuple[int, ...], name: str, like: tuple[int, ...] | None = None) -> None:
+    if len(shape) != 2:
+        beside = f" for data of shape {like}" if like else ""
+        mend = (
+            "reshape(len(array), -1) to flatten each row"
+            if len(shape) > 2
+            else "reshape(1, -1) for one row, or reshape(-1, 1) for one column"
+        )
+        raise ValueError(
+            f"{name} must be 2-D (rows, columns), got shape {shape}{beside}; use {mend}"
+        )
+    if like is not None:
+        if shape[1] != like[1]:
+            raise ValueError(
+                f"{name} of shape {shape} and data of shape {like} differ in their number of "
+                "columns; pass the same features in the same order"
+            )
+    elif 0 in shape:
+        raise ValueError(f"{name} has shape {shape}; pass at least one row and one column")
+    elif shape[1] > MAX_FEATURES:
+        raise ValueError(
+            f"{name} has shape {shape}, past the limit of {MAX_FEATURES} columns; "
+            "reduce the columns, or transpose it if its columns are the samples"
+        )
+
+
+def _as_array(values: Any, name: str) -> NDArray[Any]:
+    if hasattr(values, "tocsr"):
+        raise TypeError(
+            f"{name} is a sparse matrix; pass {name}.toarray(), or use an estimator such as "
+            "knnkern.NearestNeighbors, which takes sparse input"
+        )
+    if hasattr(values, "_mask") and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked cells; fill them or drop their rows")
+    if getattr(values, "requires_grad", False):
+        values = values.detach()
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged; give every row the same length ({error})") from None
+
+
+def _as_real(array: NDArray[Any], name: str) -> NDArray[Any]:
+    kind = array.dtype.kind
+    if kind == "b":
+        return array.view(np.uint8)
+    if kind == "c":
+        raise ValueError(f"{name} is complex; pass its real and imaginary parts as columns")
+    if kind in "SUT" or (kind == "O" and any(isinstance(v, str | bytes) for v in array.flat)):
+        raise ValueError(f"{name} holds text; encode it as numbers, or drop those columns")
+    if kind not in "fO":
+        raise ValueError(f"{name} has dtype {array.dtype}; convert it to real numbers")
+    if kind == "O" and any(isinstance(v, int) and abs(v) >= INTEGER_LIMIT for v in array.flat):
+        raise ValueError(f"{name} {_INTEGER_FAULT}")
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} holds missing values or others that are not real numbers; "
+            f"fill or drop them ({error})"
+        ) from None
+
+
+_INTEGER_FAULT = (
+    "has an integer outside the range of +-2**53 that float64 holds exactly; "
+    "subtract an offset, or convert to float to accept the rounding"
+)
+
+
+def check_values(matrix: NDArray[Any], name: str, first_row: int = 0, bits: bool = False) -> None:
+    """Raise for the first row with a value that no distance is defined on.
+
+    The kernels notice bad values as they read; this slower pass finds and names the row.
+    `bits` asks for bytes, and `first_row` is the number that the user knows row 0 by.
+    """
+    block_rows = max(1, _CHECK_BLOCK_CELLS // matrix.shape[1])
+    for start in range(0, len(matrix), block_rows):
+        block = matrix[start : start + block_rows].astype(np.float64, copy=False)
+        if bits:
+            good = (block >= 0) & (block <= 255) & (block == np.rint(block))
+        else:
+            good = np.abs(block) <= (
+                MAX_MAGNITUDE if matrix.dtype.kind == "f" else INTEGER_LIMIT - 1
+            )
+        if good.all():
+            continue
+        row, column = np.argwhere(~good)[0]
+        value = block[row, column]
+        if not np.isfinite(value):
+            fault = f"contains {'NaN' if np.isnan(value) else 'infinity'}; fill or drop such values"
+        elif bits:
+            fault = f"holds {value:g}, but hamming_bits takes bytes; pack bits with np.packbits"
+        elif matrix.dtype.kind == "f":
+            fault = f"holds {value:g}, outside the range of +-{MAX_MAGNITUDE:g}; rescale the data"
+        else:
+            fault = _INTEGER_FAULT
+        raise ValueError(f"row {first_row + start + row} of {name} (column {column}) {fault}")
+
+
+def check_k(k: Any, limit: int | None, name: str = "k", among: str = "rows") -> int:
+    """Return `k` as an int from 1 to `limit`, the number of rows that may be returned."""
+    whole = hasattr(k, "__index__") and not isinstance(k, bool | np.bool_)
+    if whole and k >= 1 and (limit is None or k <= limit):
+        return operator.index(k)
+    span = "of 1 or more" if limit is None else f"from 1 to {limit}, the number of {among}"
+    raise ValueError(f"{name} must be a whole number {span}; got {name}={k!r}")
