@@ -71,7 +71,8 @@ def test_every_spelling_gives_the_same_table(read, text, encoding):
         ('a,kind\n5,y\n"1,234",x\n', "line 3 holds '1,234'.*--decimal"),
         ("a,kind\n", "no rows"),
         ("a,kind\n1,x\n", "one row"),
-        ("", "no columns"),
+        ("", "is empty"),
+        ("kind\nx\n", "no columns"),
     ],
 )
 def test_faults_name_the_column_and_line(read, text, message):

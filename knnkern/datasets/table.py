@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from knnkern.datasets.dataset import Dataset, PathLike, reading, split_rows
 from knnkern.datasets.numbers import decimal_mark, parse_number
 
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 _DELIMITERS = ",;\t|"
 # Titles and notes may stand above the header.
 _HEADER_SEARCH_ROWS = 50
@@ -54,14 +55,13 @@ def load_csv(
     >>> pets.X_train.tolist(), pets.y_train.tolist()
     ([[30.0], [4.5]], ['dog', 'cat'])
     """
-    import charset_normalizer
+    from bs4 import UnicodeDammit
 
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
     with reading(path):
-        decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"])
-        text = str(decoded.best() or "\0")
-        if "\0" in text:
+        text = UnicodeDammit(Path(path).read_bytes(), user_encodings=_ENCODINGS).unicode_markup
+        if not text or "\0" in text:
             raise ValueError("is empty or is not text; save it as CSV in UTF-8")
         table = _Table(text, label)
         label_column = table.column(label)
