@@ -1,0 +1,1 @@
+"""Race knnkern against other exact searches: `python -m asv_bench.race --help`."""
