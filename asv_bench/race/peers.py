@@ -163,7 +163,7 @@ class SklearnTree(Sklearn):
 
 class Intelex(Sklearn):
     name = "scikit-learn-intelex"
-    modules = ("sklearnex.neighbors", "sklearn.model_selection")
+    modules = ("sklearnex.neighbors", *Sklearn.modules[1:])
     metrics = POWERS | {"cosine"}
     interfaces = SEARCHES | ESTIMATORS
 

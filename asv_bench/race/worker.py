@@ -66,7 +66,7 @@ def _load(job: Job, n_queries: int, n_rows: int) -> Inputs:
         rows = np.load(job.folder / name, mmap_mode="r")[:count]
         if job.case.layout == "strided":
             return np.repeat(np.asarray(rows), 2, axis=1)[:, ::2]
-        return np.array(rows, order=job.case.layout[0])
+        return np.array(rows, order="C" if job.case.layout == "C" else "F")
 
     return Inputs(load("queries.npy", n_queries), load("data.npy", n_rows), job.radius)
 
