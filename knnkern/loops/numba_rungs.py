@@ -1,7 +1,6 @@
 """The Numba rungs: the explicit loops, compiled on first use."""
 
 import contextlib
-import functools
 import os
 import threading
 from collections.abc import Callable
@@ -25,7 +24,11 @@ def _distances(queries: Matrix, data: Matrix, manhattan: bool) -> Matrix:
     return distances
 
 
-def compile_loops(parallel: bool) -> Callable[[Matrix, Matrix, bool], Matrix]:
+Kernel = Callable[[Matrix, Matrix, bool], Matrix]
+_kernels: dict[bool, Kernel] = {}
+
+
+def compile_loops(parallel: bool) -> Kernel:
     """Compile the loops afresh, which is what a rung's first call in a process pays for.
 
     Nothing is cached on disk, so this works where no folder is writable.
@@ -36,10 +39,13 @@ def compile_loops(parallel: bool) -> Callable[[Matrix, Matrix, bool], Matrix]:
     array([[2.]])
     """
     rows = numba.types.Array(numba.float64, 2, "C", readonly=True)
-    return numba.njit((rows, rows, numba.boolean), parallel=parallel, nogil=True)(_distances)
+    jit = numba.njit((rows, rows, numba.boolean), parallel=parallel, nogil=True)
+    _kernels[parallel] = jit(_distances)
+    return _kernels[parallel]
 
 
-_compiled = functools.cache(compile_loops)
+def _compiled(parallel: bool) -> Kernel:
+    return _kernels.get(parallel) or compile_loops(parallel)
 
 
 def numba_serial(queries: ArrayLike, data: ArrayLike, metric: str = "euclidean") -> Matrix:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from knnkern.loops._inputs import Matrix, as_float64, is_manhattan
 
@@ -74,8 +74,17 @@ def numpy_no_loops(queries: ArrayLike, data: ArrayLike, metric: str = "euclidean
     """
     manhattan = is_manhattan(metric)
     queries, data = as_float64(queries, data)
-    if manhattan:
-        return _broadcast_in_blocks(queries, data)
+    return _broadcast_in_blocks(queries, data) if manhattan else expand_norms(queries, data)
+
+
+def expand_norms(queries: NDArray[Any], data: NDArray[Any]) -> NDArray[Any]:
+    """L2 by the textbook formula, in the precision of the float arrays given.
+
+    Examples
+    --------
+    >>> expand_norms(np.float32([[0, 0]]), np.float32([[3, 4]]))
+    array([[5.]], dtype=float32)
+    """
     squares = -2 * (queries @ data.T)
     squares += np.einsum("ij,ij->i", queries, queries)[:, None]
     squares += np.einsum("ij,ij->i", data, data)

@@ -1,0 +1,1 @@
+"""The performance study behind ``knnkern study``: measure, plot, report."""
