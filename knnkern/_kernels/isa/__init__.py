@@ -1,0 +1,1 @@
+"""One compiled module for each instruction set; only a supported one may be imported."""

@@ -1,0 +1,124 @@
+"""AVX-512 with VNNI and VPOPCNTDQ. portable.pyx says what each primitive does."""
+from libc.stdint cimport int8_t, int32_t, uint64_t
+
+include "vectors.pxi"
+
+ISA = "avx512"
+
+cdef enum:
+    LANES = 16
+    WIDE_LANES = 8
+    TILE_QUERIES = 6
+    TILE_STRIPS = 4
+    DOT_ROW_OFFSET = 0
+    NARROW_DOT_PAYS = 0
+
+cdef extern from "<immintrin.h>" nogil:
+    ctypedef long long __m128i
+    ctypedef long long __m256i
+    ctypedef long long __m512i
+    ctypedef float __m256
+    enum: _CMP_LE_OQ, _CMP_NEQ_OQ
+
+    vi32 splat_i32 "(vi32)_mm512_set1_epi32"(int32_t)
+    vu64 splat_u64 "(vu64)_mm512_set1_epi64"(uint64_t)
+    vf32 splat_f32 "_mm512_set1_ps"(float)
+    vf64 splat_f64 "_mm512_set1_pd"(double)
+    vf32 min_f32 "_mm512_min_ps"(vf32, vf32)
+    vf64 min_f64 "_mm512_min_pd"(vf64, vf64)
+    vf32 max_f32 "_mm512_max_ps"(vf32, vf32)
+    vf64 max_f64 "_mm512_max_pd"(vf64, vf64)
+    vf32 abs_f32 "_mm512_abs_ps"(vf32)
+    vf64 abs_f64 "_mm512_abs_pd"(vf64)
+    vf32 fma_f32 "_mm512_fmadd_ps"(vf32, vf32, vf32)
+    vf64 fma_f64 "_mm512_fmadd_pd"(vf64, vf64, vf64)
+
+    __m512i _mm512_dpbusd_epi32(__m512i, __m512i, __m512i)
+    __m512i _mm512_sad_epu8(__m512i, __m512i)
+    __m512i _mm512_max_epu8(__m512i, __m512i)
+    __m512i _mm512_min_epu8(__m512i, __m512i)
+    __m512i _mm512_min_epi32(__m512i, __m512i)
+    __m512i _mm512_popcnt_epi64(__m512i)
+    __m512i _mm512_permutex2var_epi32(__m512i, __m512i, __m512i)
+    __m512i _mm512_setr_epi32(int, ...)
+    unsigned _mm512_cmple_epi32_mask(__m512i, __m512i)
+    unsigned _mm512_cmp_ps_mask(vf32, vf32, int)
+    unsigned _mm512_cmp_pd_mask(vf64, vf64, int)
+    vf32 _mm512_maskz_mov_ps(unsigned, vf32)
+    vf64 _mm512_maskz_mov_pd(unsigned, vf64)
+    vf64 _mm512_shuffle_f64x2(vf64, vf64, int)
+    vf64 _mm512_unpackhi_pd(vf64, vf64)
+    double _mm512_cvtsd_f64(vf64)
+    vf64 _mm512_cvtps_pd(__m256)
+    __m256 _mm512_cvtpd_ps(vf64)
+    __m256i _mm512_cvtpd_epi32(vf64)
+    __m128i _mm256_cvtepi32_epi8(__m256i)
+    __m256 _mm256_loadu_ps(const float*)
+    __m256 _mm256_maskz_loadu_ps(unsigned, const float*)
+    vf64 _mm512_maskz_loadu_pd(unsigned, const double*)
+    void _mm256_storeu_ps(float*, __m256)
+    void _mm_storel_epi64(__m128i*, __m128i)
+
+
+cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
+    return <vi32>_mm512_dpbusd_epi32(<__m512i>total, <__m512i>rows, <__m512i>query)
+
+cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noexcept nogil:
+    return dot(dot(total, r0, q0), r1, q1)
+
+cdef inline vu64 sad(vu64 a, vu64 b) noexcept nogil:
+    return <vu64>_mm512_sad_epu8(<__m512i>a, <__m512i>b)
+
+cdef inline vu64 max_u8(vu64 a, vu64 b) noexcept nogil:
+    return <vu64>_mm512_max_epu8(<__m512i>a, <__m512i>b)
+
+cdef inline vu64 min_u8(vu64 a, vu64 b) noexcept nogil:
+    return <vu64>_mm512_min_epu8(<__m512i>a, <__m512i>b)
+
+cdef inline vu64 popcount(vu64 bits) noexcept nogil:
+    return <vu64>_mm512_popcnt_epi64(<__m512i>bits)
+
+cdef inline vi32 min_i32(vi32 a, vi32 b) noexcept nogil:
+    return <vi32>_mm512_min_epi32(<__m512i>a, <__m512i>b)
+
+cdef inline vf32 unequal_f32(vf32 a, vf32 b) noexcept nogil:
+    return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(a, b, _CMP_NEQ_OQ), splat_f32(1))
+
+cdef inline vf64 unequal_f64(vf64 a, vf64 b) noexcept nogil:
+    return _mm512_maskz_mov_pd(_mm512_cmp_pd_mask(a, b, _CMP_NEQ_OQ), splat_f64(1))
+
+cdef inline unsigned at_most_i32(vi32 a, int32_t limit) noexcept nogil:
+    return _mm512_cmple_epi32_mask(<__m512i>a, <__m512i>splat_i32(limit))
+
+cdef inline unsigned at_most_f32(vf32 a, float limit) noexcept nogil:
+    return _mm512_cmp_ps_mask(a, splat_f32(limit), _CMP_LE_OQ)
+
+cdef inline unsigned at_most_f64(vf64 a, double limit) noexcept nogil:
+    return _mm512_cmp_pd_mask(a, splat_f64(limit), _CMP_LE_OQ)
+
+cdef inline vi32 narrow_u64(vu64 a, vu64 b) noexcept nogil:
+    cdef __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30)
+    return <vi32>_mm512_permutex2var_epi32(<__m512i>a, even, <__m512i>b)
+
+cdef inline double fold_f64(vf64 a) noexcept nogil:
+    a += _mm512_shuffle_f64x2(a, a, 0b01001110)
+    a += _mm512_shuffle_f64x2(a, a, 0b10110001)
+    return _mm512_cvtsd_f64(a + _mm512_unpackhi_pd(a, a))
+
+cdef inline vf64 widen_f32(const float* cells) noexcept nogil:
+    return _mm512_cvtps_pd(_mm256_loadu_ps(cells))
+
+cdef inline vf64 first_f32(const float* cells, int n) noexcept nogil:
+    return _mm512_cvtps_pd(_mm256_maskz_loadu_ps((1 << n) - 1, cells))
+
+cdef inline vf64 first_f64(const double* cells, int n) noexcept nogil:
+    return _mm512_maskz_loadu_pd((1 << n) - 1, cells)
+
+cdef inline void store_f32(float* cells, vf64 a) noexcept nogil:
+    _mm256_storeu_ps(cells, _mm512_cvtpd_ps(a))
+
+cdef inline void store_i8(int8_t* cells, vf64 whole) noexcept nogil:
+    _mm_storel_epi64(<__m128i*>cells, _mm256_cvtepi32_epi8(_mm512_cvtpd_epi32(whole)))
+
+
+include "../shared/all.pxi"

@@ -1,0 +1,1 @@
+from knnkern._kernels.isa.portable import *  # noqa: F403

@@ -1,0 +1,128 @@
+"""NEON with the dot product extension. portable.pyx says what each primitive does."""
+from libc.stdint cimport int8_t, int32_t, uint64_t
+
+include "vectors.pxi"
+
+ISA = "neon"
+
+cdef enum:
+    LANES = 4
+    WIDE_LANES = 2
+    TILE_QUERIES = 6
+    TILE_STRIPS = 4
+    DOT_ROW_OFFSET = 128  # sdot takes signed bytes on both sides
+    NARROW_DOT_PAYS = 0
+
+cdef extern from "<arm_neon.h>" nogil:
+    ctypedef long long int8x16_t
+    ctypedef long long uint8x16_t
+    ctypedef long long uint32x4_t
+    ctypedef float float32x2_t
+
+    vi32 splat_i32 "vdupq_n_s32"(int32_t)
+    vu64 splat_u64 "vdupq_n_u64"(uint64_t)
+    vf32 splat_f32 "vdupq_n_f32"(float)
+    vf64 splat_f64 "vdupq_n_f64"(double)
+    vi32 min_i32 "vminq_s32"(vi32, vi32)
+    vf32 min_f32 "vminnmq_f32"(vf32, vf32)
+    vf64 min_f64 "vminnmq_f64"(vf64, vf64)
+    vf32 max_f32 "vmaxnmq_f32"(vf32, vf32)
+    vf64 max_f64 "vmaxnmq_f64"(vf64, vf64)
+    vf32 abs_f32 "vabsq_f32"(vf32)
+    vf64 abs_f64 "vabsq_f64"(vf64)
+    double fold_f64 "vaddvq_f64"(vf64)
+
+    vi32 vdotq_s32(vi32, int8x16_t, int8x16_t)
+    uint32x4_t vdotq_u32(uint32x4_t, uint8x16_t, uint8x16_t)
+    uint8x16_t vdupq_n_u8(int)
+    uint8x16_t vabdq_u8(uint8x16_t, uint8x16_t)
+    uint8x16_t vmaxq_u8(uint8x16_t, uint8x16_t)
+    uint8x16_t vminq_u8(uint8x16_t, uint8x16_t)
+    uint8x16_t vcntq_u8(uint8x16_t)
+    vu64 vpaddlq_u32(uint32x4_t)
+    vf32 vfmaq_f32(vf32, vf32, vf32)
+    vf64 vfmaq_f64(vf64, vf64, vf64)
+    uint32x4_t vceqq_f32(vf32, vf32)
+    vu64 vceqq_f64(vf64, vf64)
+    uint32x4_t vcleq_s32(vi32, vi32)
+    uint32x4_t vcleq_f32(vf32, vf32)
+    vu64 vcleq_f64(vf64, vf64)
+    vi32 vuzp1q_s32(vi32, vi32)
+    int32_t vaddvq_s32(vi32)
+    uint64_t vaddvq_u64(vu64)
+    vf64 vcvt_f64_f32(float32x2_t)
+    float32x2_t vcvt_f32_f64(vf64)
+    float32x2_t vld1_f32(const float*)
+    void vst1_f32(float*, float32x2_t)
+    double vgetq_lane_f64(vf64, int)
+    vf64 vsetq_lane_f64(double, vf64, int)
+
+
+cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
+    return vdotq_s32(total, <int8x16_t>(rows ^ <vi32>vdupq_n_u8(128)), <int8x16_t>query)
+
+cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noexcept nogil:
+    return dot(dot(total, r0, q0), r1, q1)
+
+cdef inline vu64 add_bytes(uint8x16_t a) noexcept nogil:
+    return vpaddlq_u32(vdotq_u32(<uint32x4_t>splat_i32(0), a, vdupq_n_u8(1)))
+
+cdef inline vu64 sad(vu64 a, vu64 b) noexcept nogil:
+    return add_bytes(vabdq_u8(<uint8x16_t>a, <uint8x16_t>b))
+
+cdef inline vu64 max_u8(vu64 a, vu64 b) noexcept nogil:
+    return <vu64>vmaxq_u8(<uint8x16_t>a, <uint8x16_t>b)
+
+cdef inline vu64 min_u8(vu64 a, vu64 b) noexcept nogil:
+    return <vu64>vminq_u8(<uint8x16_t>a, <uint8x16_t>b)
+
+cdef inline vu64 popcount(vu64 bits) noexcept nogil:
+    return add_bytes(vcntq_u8(<uint8x16_t>bits))
+
+cdef inline vf32 fma_f32(vf32 a, vf32 b, vf32 c) noexcept nogil:
+    return vfmaq_f32(c, a, b)
+
+cdef inline vf64 fma_f64(vf64 a, vf64 b, vf64 c) noexcept nogil:
+    return vfmaq_f64(c, a, b)
+
+cdef inline vf32 unequal_f32(vf32 a, vf32 b) noexcept nogil:
+    return <vf32>(~<vi32>vceqq_f32(a, b) & <vi32>splat_f32(1))
+
+cdef inline vf64 unequal_f64(vf64 a, vf64 b) noexcept nogil:
+    return <vf64>(~vceqq_f64(a, b) & <vu64>splat_f64(1))
+
+cdef inline unsigned lane_bits(uint32x4_t flags) noexcept nogil:
+    cdef int32_t[4] bits = [1, 2, 4, 8]
+    return vaddvq_s32(<vi32>flags & (<vi32*>bits)[0])
+
+cdef inline unsigned at_most_i32(vi32 a, int32_t limit) noexcept nogil:
+    return lane_bits(vcleq_s32(a, splat_i32(limit)))
+
+cdef inline unsigned at_most_f32(vf32 a, float limit) noexcept nogil:
+    return lane_bits(vcleq_f32(a, splat_f32(limit)))
+
+cdef inline unsigned at_most_f64(vf64 a, double limit) noexcept nogil:
+    cdef uint64_t[2] bits = [1, 2]
+    return <unsigned>vaddvq_u64(vcleq_f64(a, splat_f64(limit)) & (<vu64*>bits)[0])
+
+cdef inline vi32 narrow_u64(vu64 a, vu64 b) noexcept nogil:
+    return vuzp1q_s32(<vi32>a, <vi32>b)
+
+cdef inline vf64 widen_f32(const float* cells) noexcept nogil:
+    return vcvt_f64_f32(vld1_f32(cells))
+
+cdef inline vf64 first_f32(const float* cells, int n) noexcept nogil:
+    return widen_f32(cells) if n == 2 else vsetq_lane_f64(cells[0] if n else 0, splat_f64(0), 0)
+
+cdef inline vf64 first_f64(const double* cells, int n) noexcept nogil:
+    return (<vf64*>cells)[0] if n == 2 else vsetq_lane_f64(cells[0] if n else 0, splat_f64(0), 0)
+
+cdef inline void store_f32(float* cells, vf64 a) noexcept nogil:
+    vst1_f32(cells, vcvt_f32_f64(a))
+
+cdef inline void store_i8(int8_t* cells, vf64 whole) noexcept nogil:
+    cells[0] = <int8_t>vgetq_lane_f64(whole, 0)
+    cells[1] = <int8_t>vgetq_lane_f64(whole, 1)
+
+
+include "../shared/all.pxi"

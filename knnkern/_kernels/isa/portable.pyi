@@ -1,0 +1,77 @@
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Flat = tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]
+
+ISA: str
+ROW_MULTIPLE: int
+TREE_LEAF_ROWS: int
+
+class BadValue(ValueError): ...
+
+class Route(IntEnum):
+    PREFER_TREE = 0
+    PREFER_SCAN = 1
+    ONLY_BYTES = 2
+    ONLY_SINGLES = 3
+    ONLY_DOUBLES = 4
+    ONLY_DIRECT = 5
+
+class Store:
+    rows: NDArray[Any]
+    codes: NDArray[np.uint8] | None
+    nodes: NDArray[Any] | None
+    has_byte_screen: bool
+    def __init__(self, rows: NDArray[Any], metric: int, p: float, checked: bool = ...) -> None: ...
+    def fit(self, source: NDArray[Any]) -> None: ...
+    def allocate_codes(self) -> None: ...
+    def pack_codes(self, start: int, stop: int) -> None: ...
+    def write_records(
+        self, records: NDArray[np.float32], start: int, stop: int
+    ) -> NDArray[np.float32]: ...
+    def allocate_tree(self, nodes: NDArray[Any], box: NDArray[np.float32]) -> None: ...
+    def pack_tree(self, records: NDArray[np.float32], start: int, stop: int) -> None: ...
+    def find_leaves(self, queries: NDArray[Any]) -> NDArray[np.int64]: ...
+
+class Cancellable:
+    def cancel(self) -> None: ...
+
+class Search(Cancellable):
+    rows_visited: float
+    def __init__(
+        self,
+        segments: tuple[tuple[Any, ...], ...],
+        queries: NDArray[Any],
+        k: int | None,
+        route: int,
+        radii: NDArray[np.float64] | None = ...,
+        mask: NDArray[np.bool_] | None = ...,
+        own: NDArray[np.int64] | None = ...,
+        selective: bool = ...,
+    ) -> None: ...
+    def run_into(
+        self,
+        distances: NDArray[np.float64],
+        indices: NDArray[np.int64],
+        start: int,
+        stop: int,
+        order: NDArray[np.int64] | None = ...,
+    ) -> None: ...
+    def run_all(self) -> tuple[NDArray[np.float64], NDArray[np.int64]]: ...
+    def run_flat(self, start: int, stop: int, part: int = ..., n_parts: int = ...) -> _Flat: ...
+
+class Matrix(Cancellable):
+    def __init__(
+        self, queries: NDArray[Any], rows: NDArray[Any], metric: int, p: float
+    ) -> None: ...
+    def fill(self, out: NDArray[Any], start: int, first: int) -> None: ...
+
+def check(array: NDArray[Any]) -> None: ...
+def copy_as_bytes(source: NDArray[Any], target: NDArray[np.uint8]) -> bool: ...
+def grow_tree(
+    records: NDArray[np.float32], n_features: int, start: int, stop: int, whole: bool
+) -> NDArray[Any]: ...
+def merge(parts: list[_Flat], k: int | None) -> _Flat: ...

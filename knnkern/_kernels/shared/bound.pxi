@@ -1,0 +1,126 @@
+# The proof that a screen loses no neighbour. `score_limit` maps a distance T to a score such
+# that every row within T of the query scores no higher. Lengths below are in code units.
+#
+# Norms of differences. Let q' and x' be the clamped query and row, and Q and X their codes.
+# Clamping to a box never lengthens a difference, so by the triangle inequality
+#     |Q - X| <= |q' - x'| + |q' - Q| + |x' - X| <= T * scale + slack.
+# For bytes, the slack is the query's measured residual plus the largest of the rows'. For floats,
+# rounding moves a code by at most eps / 2 of its length, and |x'| <= |q'| + T * scale, so the
+# slack is eps * |q'| and the rest goes into the relative margin.
+#
+# Unequal elements. Equal values get equal codes, so the score never exceeds the true count.
+#
+# Inner product. With x = centre + (X + r) / scale and q = (Q + s) / gain,
+#     (q.x - q.centre) * gain * scale = Q.X + s.X + (Q + s).r
+#                                    <= Q.X + |s| * max|X| + (|Q| + |s|) * max|r|.
+#
+# Rounding. `margin` covers the float64 steps here, in `quantise` and in the definition of the
+# distance; `tile_margin` covers a float tile's sum; UNDERFLOW_SLACK covers what they flush to 0.
+
+cdef double[3] UNDERFLOW_SLACK = [2.0**-40, 2.0**-70, 2.0**-500]  # a column, by Precision
+
+cdef struct Probe:  # a query, as one screen sees it
+    char* code
+    Code stats
+    double offset  # from a tile's score to the whole sum
+    double gain, shift  # inner product: the query's own scale, and q.centre
+    double centre_length
+    double nearest  # no row can be nearer than this
+    bint exact  # scores are the definition's own sums
+
+
+cdef int encode_query(
+    const Screen* s, Ruler* ruler, const Rows* queries, Py_ssize_t query, Probe* probe,
+    const double* origin,
+) except -1 nogil:
+    """Fill `probe`, whose `code` has room. `origin` is a row of zeros. Spoils the ruler's aim."""
+    cdef Py_ssize_t n = ruler.n_features
+    cdef Screen own
+    cdef double size
+    probe.nearest, probe.offset, probe.exact = 0, 0, False
+    if s.norm == PRODUCTS:
+        read_row(queries, query, ruler.row)
+        size = reduce(LARGEST, origin, ruler.row, n)
+        probe.shift = reduce(PRODUCTS, s.centre, ruler.row, n)
+        probe.centre_length = reduce(ABSOLUTES, origin, s.centre, n) * s.scale
+        probe.gain = scale_for(size / (s.highest if s.precision == BYTES else 1))
+        probe.nearest = -INFINITY if size else 0
+        own = s[0]
+        own.centre, own.scale, own.lossless = origin, probe.gain, False
+        encode(&own, ruler, queries, query, probe.code, &probe.stats)
+    else:
+        encode(s, ruler, queries, query, probe.code, &probe.stats)
+        probe.exact = s.lossless and ruler.metric != MINKOWSKI and (
+            holds(queries, U8)
+            or narrow_to_bytes(as_doubles(queries, query, ruler.row), n, ruler.query_bytes)
+        )
+    if ruler.metric == COSINE:
+        probe.nearest = reduce(LARGEST, origin, as_doubles(queries, query, ruler.row), n) == 0
+    if uses_dot(s):
+        # The tile multiplies by unsigned row codes, which are too large by -lowest.
+        probe.offset = -2 * (DOT_ROW_OFFSET + s.lowest) * probe.stats.total
+        probe.offset += probe.stats.squares if s.norm == SQUARES else 0
+    elif s.precision == BYTES:
+        place_as(s, <const uint64_t*>probe.code, <uint64_t*>probe.code, 1)
+    return 0
+
+
+cdef inline double margin(const Ruler* ruler) noexcept nogil:
+    return (ruler.n_features + 64) * 16 * DBL_EPSILON
+
+
+cdef inline double tile_margin(const Screen* s, const Ruler* ruler) noexcept nogil:
+    return (ruler.n_features + 4) * FLT_EPSILON if s.precision == SINGLES else margin(ruler)
+
+
+cdef inline double residual_length(const Screen* s, double residual) noexcept nogil:
+    if s.norm == ABSOLUTES:
+        return residual
+    return min(0.5, sqrt(residual)) if s.norm == LARGEST else sqrt(residual)
+
+
+cdef double slack_of(const Screen* s, const Ruler* ruler, const Probe* probe) noexcept nogil:
+    """How far the codes can stray from the rows; see the top of this file."""
+    cdef double own = residual_length(s, probe.stats.residual)
+    cdef double rows = residual_length(s, s.residual)
+    cdef double slack = ruler.n_features * UNDERFLOW_SLACK[<int>s.precision], length, reach
+    if probe.exact or s.norm == UNEQUAL:
+        return 0
+    if s.norm == PRODUCTS:
+        length, reach = sqrt(probe.stats.squares) + own, sqrt(s.reach)
+        slack = (slack + UNDERFLOW_SLACK[<int>SINGLES]) * (1 + reach + length)
+        slack += own * reach + length * rows + tile_margin(s, ruler) * length * reach
+        return slack + margin(ruler) * length * (probe.centre_length + reach + rows)
+    if ruler.metric == COSINE:
+        slack += margin(ruler) * s.scale  # codes come from a product, not the quotient
+    if s.precision == BYTES:
+        return slack + own + rows
+    length = sqrt(probe.stats.squares * (ruler.n_features if s.norm == ABSOLUTES else 1))
+    return slack + 2 * (FLT_EPSILON if s.precision == SINGLES else 2 * DBL_EPSILON) * length
+
+
+cdef double score_limit(
+    const Screen* s, const Ruler* ruler, const Probe* probe, double slack, double distance
+) noexcept nogil:
+    cdef Metric metric = ruler.metric
+    cdef double limit = distance + DBL_MIN
+    if distance < probe.nearest:
+        return -INFINITY
+    if s.norm == PRODUCTS:
+        limit = 2 * ((limit + probe.shift) * probe.gain * s.scale + slack * (1 + margin(ruler)))
+        return limit - probe.offset if limit < INFINITY else INFINITY
+    if s.norm == UNEQUAL:
+        limit *= ruler.n_features
+    else:
+        if metric == SQEUCLIDEAN or metric == COSINE:
+            limit = sqrt(2 * limit if metric == COSINE else limit)
+        limit = (limit * s.scale / s.norm_factor + slack) * (1 + margin(ruler))
+        if s.norm == SQUARES:
+            limit *= limit
+    limit *= 1 + tile_margin(s, ruler)
+    if (probe.exact or s.norm == UNEQUAL) and limit < INT32_MAX:
+        # Whole sums let the limit be sharp, which keeps ties out.
+        limit = floor(limit)
+        while limit >= 0 and finish(metric, limit, ruler.n_features) > distance:
+            limit -= 1
+    return limit - probe.offset

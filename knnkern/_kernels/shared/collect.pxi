@@ -1,0 +1,274 @@
+# The collector and the verifier, which every screen feeds.
+#
+# A hit is only noted, with its score as a 32-bit key that keeps the scores' order. Now and then
+# the most promising are verified, which tightens the limit and so drops most of the others
+# unverified. Limits come from verified rows alone, since codes give only lower bounds.
+
+cdef enum:
+    MIN_CANDIDATES = 1024  # a query's buffer; it also holds four times k
+    KEY_BLOCK = 16  # keys are counted in blocks, so buffers have this much room to spare
+    # Verifying a row costs about as much as this many rows of the next, finer screen.
+    VERIFY_COST_IN_ROWS = 24
+
+cdef enum:  # the worker's buffers
+    RULER_BUFFER, SEGMENT_BUFFER, QUERY_BUFFER, CODE_BUFFER, CANDIDATE_BUFFER, CHOSEN_BUFFER,
+    SORT_BUFFER, BLOCK_BUFFER, ROW_BUFFER, REPEAT_BUFFER, N_BUFFERS
+
+cdef struct Segment:
+    const Shelf* shelf
+    int64_t first_index
+    const int64_t* indices  # ascending, or NULL if they count up from first_index
+    const uint8_t* alive  # or NULL
+
+cdef struct Query:
+    Py_ssize_t number
+    Best best
+    Probe probe
+    double slack
+    double limit  # on scores, for the tile
+    double guess  # the pilot's limit, which has to prove right in the end
+    int32_t key_limit
+    int32_t* keys
+    Py_ssize_t* rows
+    Py_ssize_t count, tighten_at
+    Py_ssize_t wasted  # rows verified in vain
+    bint gave_up
+
+cdef struct Worker:
+    Tile tile
+    Ruler ruler
+    Rows queries
+    Py_ssize_t aimed_at  # the query in the ruler, or -1
+    const uint8_t* mask  # by index, or NULL
+    const Segment* segment
+    Screen screen
+    bint in_order  # rows still to come have higher indices, so they lose ties
+    double patience  # wasted verifications allowed for each row seen
+    Py_ssize_t k, capacity, interval, rows_seen
+    Py_ssize_t* chosen
+    double* distances
+    double work  # rows scored plus rows verified, weighted by their cost, for planning
+    Pacer pacer
+    Buffer[N_BUFFERS] buffers
+
+
+cdef inline int64_t index_of(const Segment* segment, Py_ssize_t row) noexcept nogil:
+    return segment.indices[row] if segment.indices else segment.first_index + row
+
+
+cdef inline bint is_allowed(const Worker* w, Py_ssize_t row) noexcept nogil:
+    return (not w.segment.alive or w.segment.alive[row]) and (
+        not w.mask or w.mask[index_of(w.segment, row)]
+    )
+
+
+cdef inline int32_t ordered(int32_t bits) noexcept nogil:
+    return bits ^ ((bits >> 31) & INT32_MAX)
+
+
+cdef inline int32_t key_of(Precision precision, double score) noexcept nogil:
+    cdef Bits32 single
+    cdef Bits64 real
+    if precision == BYTES:
+        return whole_limit(score)
+    if precision == SINGLES:
+        single.real = <float>score
+        return ordered(single.whole)
+    real.real = score
+    return ordered(<int32_t>(real.whole >> 32))
+
+
+cdef inline double limit_at(const Worker* w, const Query* q, double distance) noexcept nogil:
+    return score_limit(&w.screen, &w.ruler, &q.probe, q.slack, distance)
+
+
+cdef void refresh(const Worker* w, Query* q) noexcept nogil:
+    """Bring the query's limits up to date with its verified neighbours."""
+    cdef double distance = q.best.limit
+    q.limit = min(limit_at(w, q, distance), q.guess)
+    q.key_limit = key_of(w.screen.precision, q.limit + 0.0)  # -0 would sort below +0
+    if w.in_order and q.best.size >= w.k and (q.slack == 0 or distance == q.probe.nearest):
+        q.limit = min(q.limit, limit_at(w, q, nextafter(distance, -INFINITY)))
+
+
+cdef int begin_screen(
+    Worker* w, Precision precision, Query** batch, Py_ssize_t n_queries, Py_ssize_t n_buffers
+) except -1 nogil:
+    """Set the worker up for a screen, and share `n_buffers` candidate buffers over the batch."""
+    cdef const Shelf* shelf = w.segment.shelf
+    cdef Py_ssize_t i, k = min(w.k, shelf.rows.n) if w.k < UNLIMITED else MIN_CANDIDATES // 4
+    w.screen = shelf.screens[<int>precision]
+    w.capacity = max(<Py_ssize_t>MIN_CANDIDATES, 4 * k)
+    # The dearer a verification, the longer it pays to wait for better candidates.
+    w.interval = min(w.capacity // 2, 16 + k * (2 + w.ruler.n_features // 32))
+    w.tile.n_words, w.tile.keep_all = w.screen.n_words, False
+    cdef Py_ssize_t room = round_up(min(w.capacity, shelf.rows.n) + PANEL_ROWS + KEY_BLOCK, 16)
+    # An odd number of cache lines keeps the tile's queries from evicting each other.
+    cdef Py_ssize_t code_bytes = w.screen.code_bytes + CACHE_LINE * (w.screen.code_bytes % 512 == 0)
+    cdef char* codes = <char*>reserve(&w.buffers[CODE_BUFFER], n_buffers * code_bytes)
+    cdef Py_ssize_t* rows = <Py_ssize_t*>reserve(
+        &w.buffers[CANDIDATE_BUFFER], n_buffers * room * (sizeof(Py_ssize_t) + sizeof(int32_t))
+    )
+    reserve_chosen(w, room)
+    for i in range(n_queries):
+        batch[i].probe.code = codes + i % n_buffers * code_bytes
+        batch[i].rows = rows + i % n_buffers * room
+        batch[i].keys = <int32_t*>(rows + n_buffers * room) + i % n_buffers * room
+    return 0
+
+
+cdef int reserve_chosen(Worker* w, Py_ssize_t n) except -1 nogil:
+    w.distances = <double*>reserve(
+        &w.buffers[CHOSEN_BUFFER], n * (sizeof(double) + sizeof(Py_ssize_t))
+    )
+    w.chosen = <Py_ssize_t*>(w.distances + n)
+    return 0
+
+
+cdef int begin_query(Worker* w, Query* q) except -1 nogil:
+    encode_query(&w.screen, &w.ruler, &w.queries, q.number, &q.probe, w.segment.shelf.origin)
+    w.aimed_at = -1
+    settle(&q.best, &w.buffers[SORT_BUFFER])
+    q.slack = slack_of(&w.screen, &w.ruler, &q.probe)
+    q.guess, q.count, q.wasted, q.gave_up = INFINITY, 0, 0, False
+    q.tighten_at = w.interval
+    refresh(w, q)
+    return 0
+
+
+cdef inline void collect(
+    const Worker* w, Query* q, int slot, uint64_t hits, Py_ssize_t first, const int32_t* order,
+    const Py_ssize_t* packed,
+) noexcept nogil:
+    """Note the hits of a panel that starts at position `first`. One of `order` and `packed`
+    may give the row at each position."""
+    cdef const Scores* scores = &w.tile.scores[slot]
+    cdef Precision precision = w.screen.precision
+    cdef bint all_allowed = not w.mask and not w.segment.alive
+    cdef Py_ssize_t row, count = q.count
+    cdef int lane
+    while hits:
+        lane = lowest_bit(hits)
+        hits &= hits - 1
+        row = order[first + lane] if order else packed[first + lane] if packed else first + lane
+        q.rows[count] = row
+        q.keys[count] = (
+            scores.whole[lane] if precision == BYTES
+            else ordered(scores.whole[lane]) if precision == SINGLES
+            else key_of(DOUBLES, scores.real[lane])
+        )
+        count += all_allowed or is_allowed(w, row)
+    q.count = count
+
+
+cdef int32_t key_at_rank(int32_t* keys, Py_ssize_t n, Py_ssize_t rank) noexcept nogil:
+    """A key that `rank` of the keys, or a few more, do not exceed. Bisection vectorises."""
+    cdef Py_ssize_t i, padded = (n + KEY_BLOCK - 1) & -KEY_BLOCK
+    cdef int32_t middle, below, low = INT32_MAX, high = INT32_MIN
+    for i in range(KEY_BLOCK):
+        keys[n + i] = INT32_MAX
+    for i in range(padded):
+        low = min(low, keys[i])
+        high = max(high, INT32_MIN if keys[i] == INT32_MAX else keys[i])
+    if low > high:
+        return INT32_MAX
+    high += 1
+    while low < high:
+        middle, below = <int32_t>((<int64_t>low + high) >> 1), 0
+        for i in range(padded):
+            below += keys[i] <= middle
+        if <size_t>(below - rank) <= <size_t>(rank >> 3):
+            return middle
+        low, high = (middle + 1 if below < rank else low), (high if below < rank else middle)
+    return high
+
+
+cdef int verify(Worker* w, Query* q, Py_ssize_t n) except -1 nogil:
+    """Measure the first n of w.chosen, into w.distances."""
+    cdef const Rows* rows = &w.segment.shelf.rows
+    if w.aimed_at != q.number:
+        aim(&w.ruler, &w.queries, q.number, rows)
+        w.aimed_at = q.number
+    measure(&w.ruler, rows, w.chosen, n, q.best.limit, w.distances)
+    return spend(&w.pacer, measuring_time(&w.ruler, n))
+
+
+cdef int offer_chosen(Worker* w, Query* q, Py_ssize_t n) except -1 nogil:
+    cdef Py_ssize_t i, taken = 0
+    for i in range(n):
+        if w.distances[i] <= q.best.limit:
+            taken += offer(
+                &q.best, w.distances[i], index_of(w.segment, w.chosen[i]), &w.buffers[SORT_BUFFER]
+            )
+    q.wasted += n - taken
+    return 0
+
+
+cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
+    """Verify the candidates up to this key, then drop those that the result rules out."""
+    cdef Py_ssize_t i, row, n_chosen = 0, kept = 0, count = q.count
+    cdef int32_t* keys = q.keys
+    cdef Py_ssize_t* rows = q.rows
+    cdef Py_ssize_t* chosen = w.chosen
+    cdef double* distances = w.distances
+    cdef int32_t key
+    for i in range(count):
+        key, row = keys[i], rows[i]
+        chosen[n_chosen], distances[n_chosen] = row, key
+        keys[kept], rows[kept] = key, row
+        n_chosen += key <= pivot
+        kept += key > pivot
+    q.count = kept
+    if n_chosen == 0:
+        return 0
+    if q.probe.exact:
+        for i in range(n_chosen):
+            distances[i] = finish(w.ruler.metric, distances[i] + q.probe.offset, w.ruler.n_features)
+    else:
+        verify(w, q, n_chosen)
+    offer_chosen(w, q, n_chosen)
+    if q.best.size >= w.k:
+        settle(&q.best, &w.buffers[SORT_BUFFER])
+    refresh(w, q)
+    pivot, count = q.key_limit, 0
+    for i in range(kept):
+        key = keys[i]
+        keys[count], rows[count] = key, rows[i]
+        count += key <= pivot
+    q.count = count
+    return 0
+
+
+cdef inline int32_t pivot_for(Query* q, Py_ssize_t n_wanted) noexcept nogil:
+    if q.count <= n_wanted + n_wanted // 4 + 2:
+        return INT32_MAX
+    return key_at_rank(q.keys, q.count, n_wanted)
+
+
+cdef inline bint should_give_up(const Worker* w, Query* q, Py_ssize_t n_doubtful) noexcept nogil:
+    """Stop if this screen filters so badly that a finer one would be cheaper."""
+    q.gave_up = not q.probe.exact and q.wasted + n_doubtful > (
+        w.patience * w.rows_seen + 2 * min(w.k, <Py_ssize_t>MIN_CANDIDATES) + 64
+    )
+    if q.gave_up:
+        q.count, q.limit = 0, -INFINITY
+    return q.gave_up
+
+
+cdef int tighten(Worker* w, Query* q, bint to_the_end) except -1 nogil:
+    """Verify the k most promising candidates, or at the end all that are not ruled out."""
+    cdef Py_ssize_t n_wanted = w.k
+    cdef int32_t pivot = pivot_for(q, n_wanted)
+    if not to_the_end and w.k < UNLIMITED:
+        pivot = min(pivot, key_of(
+            w.screen.precision, score_limit(&w.screen, &w.ruler, &q.probe, 0, q.best.limit)
+        ))
+    verify_up_to(w, q, pivot)
+    if should_give_up(w, q, 0):
+        return 0
+    if to_the_end or q.count > w.capacity // 2:
+        while q.count and not should_give_up(w, q, q.count):
+            n_wanted = max(4 * n_wanted, 32)
+            verify_up_to(w, q, pivot_for(q, n_wanted))
+    q.tighten_at = q.count + w.interval
+    return 0

@@ -1,0 +1,295 @@
+# Visiting every row of a segment: through a screen, block by block, or directly.
+
+cdef enum:
+    DIRECT_BLOCK_ROWS = 256
+    REPEAT_SLOTS = 4096
+    # Nanoseconds to note a hit and deal with it later. The pilot weighs this against its sweep.
+    HIT_TIME = 12
+
+cdef struct Repeat:
+    Py_ssize_t row, count
+
+cdef struct Stretch:  # of packed rows
+    Py_ssize_t first_panel, n_rows  # positions from n_rows on are padding
+    Py_ssize_t stop_panel
+    const Py_ssize_t* packed  # the row at each position, or NULL if they are the same
+
+
+cdef inline uint64_t first_lanes(Py_ssize_t n) noexcept nogil:
+    return ~<uint64_t>0 if n >= 64 else (<uint64_t>1 << max(n, 0)) - 1
+
+
+cdef inline double sweep_time(const Screen* s, Py_ssize_t n_rows) noexcept nogil:
+    """Roughly, in nanoseconds for one query."""
+    return 0.15 * n_rows / s.lanes * (s.n_words + 4)
+
+
+cdef int load_group(Worker* w, Query** group, Py_ssize_t n_left) noexcept nogil:
+    """Put the next queries in the tile, and return how many that is."""
+    cdef int slot, n = 1 if n_left <= TILE_QUERIES // 3 else min(n_left, <Py_ssize_t>TILE_QUERIES)
+    w.tile.single = n == 1
+    for slot in range(TILE_QUERIES):
+        w.tile.queries[slot] = group[min(slot, n - 1)].probe.code
+        set_limit(&w.tile, &w.screen, slot, group[slot].limit if slot < n else -INFINITY)
+    return n
+
+
+cdef int sweep_stretch(
+    Worker* w, Query** batch, Py_ssize_t n_queries, const Stretch* stretch
+) except -1 nogil:
+    cdef Py_ssize_t panel, first, done = 0, panel_rows = w.screen.panel_rows
+    cdef int slot, n
+    cdef unsigned queries_hit
+    cdef uint64_t real
+    cdef Query* q
+    while done < n_queries:
+        n = load_group(w, batch + done, n_queries - done)
+        panel = sweep(&w.tile, &w.screen, stretch.first_panel, stretch.stop_panel)
+        while panel < stretch.stop_panel:
+            first = panel * panel_rows
+            real = first_lanes(stretch.n_rows - first)
+            queries_hit = w.tile.queries_hit
+            while queries_hit:
+                slot = lowest_bit(queries_hit)
+                queries_hit &= queries_hit - 1
+                q = batch[done + slot]
+                collect(w, q, slot, w.tile.hits[slot] & real, first, NULL, stretch.packed)
+                if q.count >= q.tighten_at:
+                    tighten(w, q, False)
+                    set_limit(&w.tile, &w.screen, slot, q.limit)
+            panel = sweep(&w.tile, &w.screen, panel + 1, stretch.stop_panel)
+        done += n
+        spend(&w.pacer, n * sweep_time(
+            &w.screen, (stretch.stop_panel - stretch.first_panel) * panel_rows
+        ))
+    return 0
+
+
+cdef int pilot(
+    Worker* w, Query** batch, Py_ssize_t n_queries, Py_ssize_t start, Py_ssize_t stop
+) except -1 nogil:
+    """Guess each query's final limit from a sample of the panels, with no branch and no verifying.
+
+    The least score in each of some buckets of rows is kept, and the k-th best row is expected
+    below the bucket of a suitable rank. A guess that proves too low costs a second scan.
+    """
+    cdef const Screen* s = &w.screen
+    cdef Py_ssize_t n_rows = stop - start, panel_rows = s.panel_rows
+    cdef double share = sqrt(HIT_TIME * (2 + 2 * sqrt(w.k)) / (sweep_time(s, n_rows) + n_rows / 10))
+    cdef Py_ssize_t stride = max(1, <Py_ssize_t>(1 / share + 0.5))
+    cdef double expected = <double>w.k / stride, excess, total
+    cdef Py_ssize_t rank = min(w.k, <Py_ssize_t>(expected + 4 * sqrt(expected) + 2.5))
+    cdef Py_ssize_t first = start // panel_rows, n_panels = n_rows // panel_rows // stride
+    cdef Py_ssize_t n_slots = min(round_up(6 * rank, panel_rows), w.capacity) // panel_rows
+    cdef Py_ssize_t i, lane, done, sampled = 0, block = panels_per_block(s)
+    cdef int32_t* least
+    cdef int slot, n
+    cdef Query* q
+    n_slots = min(n_slots, n_panels)
+    if n_slots * panel_rows < 2 * rank:
+        return 0
+    for i in range(n_queries):
+        for lane in range(n_slots * panel_rows):
+            batch[i].keys[lane] = INT32_MAX
+    w.tile.keep_all = True
+    while sampled < n_panels:
+        done = 0
+        while done < n_queries:
+            n = load_group(w, batch + done, n_queries - done)
+            for i in range(sampled, min(n_panels, sampled + block)):
+                sweep(&w.tile, s, first + i * stride, first + i * stride + 1)
+                for slot in range(n):
+                    least = batch[done + slot].keys + <uint32_t>i % <uint32_t>n_slots * panel_rows
+                    for lane in range(panel_rows // LANES):
+                        (<vi32*>least)[lane] = min_i32(
+                            (<vi32*>least)[lane], (<vi32*>&w.tile.scores[slot])[lane]
+                        )
+            done += n
+        sampled += block
+        spend(&w.pacer, n_queries * sweep_time(s, min(block, n_panels) * panel_rows))
+    w.tile.keep_all = False
+    for i in range(n_queries):
+        q = batch[i]
+        total = key_at_rank(q.keys, n_slots * panel_rows, rank) + q.probe.offset
+        # Over many columns, rounding errors mostly cancel, so codes beat their worst case.
+        excess = q.slack * (1 + min(1, 4 / sqrt(w.ruler.n_features)))
+        if s.norm == SQUARES:
+            total += excess * (2 * sqrt(total) + excess)
+        else:
+            total += 2 * (q.slack if s.norm == LARGEST else excess / (1 + (s.norm != PRODUCTS)))
+        q.guess, q.tighten_at = total - q.probe.offset, w.capacity
+        refresh(w, q)
+    return 0
+
+
+cdef bint is_repeat(Worker* w, Repeat* repeats, Py_ssize_t row) noexcept nogil:
+    """Whether k earlier rows are known to equal this one, which then loses every tie."""
+    cdef const Rows* rows = &w.segment.shelf.rows
+    cdef Bits64 bits
+    bits.real = own_squares(as_doubles(rows, row, w.ruler.row), rows.n_features)
+    cdef uint64_t mixed = <uint64_t>bits.whole * 0x9E3779B97F4A7C15ULL
+    cdef Repeat* slot = repeats + (mixed >> 40) % REPEAT_SLOTS
+    if slot.count and not memcmp(
+        row_at(rows, row), row_at(rows, slot.row), rows.n_features * rows.itemsize
+    ):
+        slot.count += 1
+    else:
+        slot[0] = Repeat(row, 1)
+    return slot.count > w.k
+
+
+cdef Py_ssize_t next_allowed(
+    Worker* w, Py_ssize_t* row, Py_ssize_t stop, Py_ssize_t n_wanted, Repeat* repeats,
+    Py_ssize_t* out,
+) noexcept nogil:
+    cdef Py_ssize_t i, n = 0, position = row[0]
+    if not repeats and not w.mask and not w.segment.alive:
+        n = min(n_wanted, stop - position)
+        for i in range(n):
+            out[i] = position + i
+        position += n
+    while n < n_wanted and position < stop:
+        out[n] = position
+        n += is_allowed(w, position) and not (repeats and is_repeat(w, repeats, position))
+        position += 1
+    row[0] = position
+    return n
+
+
+cdef int pack_stretch(
+    Worker* w, Py_ssize_t* row, Py_ssize_t stop, Py_ssize_t n_wanted, Repeat* repeats,
+    Stretch* stretch,
+) except -1 nogil:
+    """Pack the next allowed rows into scratch memory, for the tile."""
+    cdef Screen* s = &w.screen
+    cdef Py_ssize_t size = round_up(packed_bytes(s, n_wanted), CACHE_LINE)
+    cdef char* strips = <char*>reserve(
+        &w.buffers[BLOCK_BUFFER], size + n_wanted * (sizeof(Py_ssize_t) + sizeof(int32_t))
+    )
+    cdef Py_ssize_t* packed = <Py_ssize_t*>(strips + size)
+    cdef int32_t* biases = NULL
+    if s.precision == BYTES and s.norm == SQUARES:
+        biases = <int32_t*>(packed + n_wanted)
+    cdef Py_ssize_t n = next_allowed(w, row, stop, n_wanted, repeats, packed)
+    pack(
+        s, &w.ruler, &w.segment.shelf.rows, 0, packed, n, strips, biases, NULL,
+        &w.buffers[ROW_BUFFER],
+    )
+    w.tile.strips, w.tile.biases = strips, biases
+    stretch[0] = Stretch(0, n, round_up(n, s.panel_rows) // s.panel_rows, packed)
+    return spend(&w.pacer, measuring_time(&w.ruler, n))
+
+
+cdef Py_ssize_t move_to_front(Query** batch, Py_ssize_t n, bint gave_up) noexcept nogil:
+    cdef Py_ssize_t i, count = 0
+    for i in range(n):
+        if batch[i].gave_up == gave_up:
+            batch[i], batch[count] = batch[count], batch[i]
+            count += 1
+    return count
+
+
+cdef int scan_rows(
+    Worker* w, Query** batch, Py_ssize_t n_queries, Py_ssize_t start, Py_ssize_t stop,
+    bint resident,
+) except -1 nogil:
+    cdef Screen* s = &w.screen
+    cdef Py_ssize_t i, row = start, block_rows = panels_per_block(s) * s.panel_rows
+    cdef double residual, reach
+    cdef Stretch stretch
+    cdef Repeat* repeats = NULL
+    block_rows = min(block_rows, round_up(stop - start, s.panel_rows))
+    if s.precision == DOUBLES and w.segment.shelf.rows.plain:
+        # No screen can tell equal rows apart, so the last one leaves surplus copies out.
+        repeats = <Repeat*>reserve(&w.buffers[REPEAT_BUFFER], REPEAT_SLOTS * sizeof(Repeat))
+        memset(repeats, 0, REPEAT_SLOTS * sizeof(Repeat))
+    while row < stop and n_queries:
+        # Judge a screen by a few thousand rows at least, and by no more than it has seen.
+        w.rows_seen = min(stop - start, row - start + 4 * MIN_CANDIDATES)
+        if resident:
+            stretch.first_panel, stretch.packed = row // s.panel_rows, NULL
+            row = stretch.n_rows = min(stop, row + block_rows)
+            stretch.stop_panel = round_up(row, s.panel_rows) // s.panel_rows
+        else:
+            residual, reach = s.residual, s.reach
+            pack_stretch(w, &row, stop, block_rows, repeats, &stretch)
+            if s.residual > residual or (s.norm == PRODUCTS and s.reach > reach):
+                for i in range(n_queries):
+                    batch[i].slack = slack_of(s, &w.ruler, &batch[i].probe)
+                    refresh(w, batch[i])
+        sweep_stretch(w, batch, n_queries, &stretch)
+        n_queries = move_to_front(batch, n_queries, False)
+    w.rows_seen = stop - start
+    for i in range(n_queries):
+        tighten(w, batch[i], True)
+    return 0
+
+
+cdef Py_ssize_t take_unfinished(Worker* w, Query** batch, Py_ssize_t n_queries) noexcept nogil:
+    """Move the queries that gave up to the front, ready to see this segment afresh."""
+    cdef Py_ssize_t i
+    n_queries = move_to_front(batch, n_queries, True)
+    for i in range(n_queries):
+        forget_from(&batch[i].best, w.segment.first_index)
+    return n_queries
+
+
+cdef Py_ssize_t scan(
+    Worker* w, Precision precision, bint resident, Query** batch, Py_ssize_t n_queries,
+    Py_ssize_t start, Py_ssize_t stop,
+) except -1 nogil:
+    """Search rows through one screen. Return how many queries gave up; they come first."""
+    cdef Py_ssize_t i, n_missed = 0
+    cdef Query* q
+    begin_screen(w, precision, batch, n_queries, n_queries)
+    w.in_order = True
+    w.tile.strips, w.tile.biases = w.segment.shelf.codes, w.segment.shelf.biases
+    for i in range(n_queries):
+        begin_query(w, batch[i])
+    if resident and not w.mask and 8 * w.k < stop - start and batch[0].best.limit == INFINITY:
+        pilot(w, batch, n_queries, start, stop)
+    scan_rows(w, batch, n_queries, start, stop, resident)
+    for i in range(n_queries):
+        q = batch[i]
+        if q.guess < INFINITY and not q.gave_up and limit_at(w, q, q.best.limit) > q.guess:
+            forget_from(&q.best, w.segment.first_index)
+            begin_query(w, q)
+            batch[i], batch[n_missed] = batch[n_missed], q
+            n_missed += 1
+    if n_missed:
+        scan_rows(w, batch, n_missed, start, stop, resident)
+    return take_unfinished(w, batch, n_queries)
+
+
+cdef inline Py_ssize_t direct_block_rows(const Rows* rows) noexcept nogil:
+    return max(1, min(
+        <Py_ssize_t>DIRECT_BLOCK_ROWS, BLOCK_BYTES // (rows.n_features * rows.itemsize)
+    ))
+
+
+cdef int scan_directly(
+    Worker* w, Query** batch, Py_ssize_t n_queries, Py_ssize_t start, Py_ssize_t stop
+) except -1 nogil:
+    """Measure every allowed row. For a query or two, that is cheaper than packing."""
+    cdef const Rows* rows = &w.segment.shelf.rows
+    cdef Metric metric = w.ruler.metric
+    cdef Py_ssize_t i, j, n, first, row = start, block_rows = direct_block_rows(rows)
+    # In these cases a bad value shows in the distance, which saves a pass over the rows.
+    cdef bint shows = rows.dtype >= F16 and (metric <= MANHATTAN or (
+        rows.dtype < F64 and (metric == COSINE or metric == INNER_PRODUCT)
+    ))
+    cdef int suspect
+    reserve_chosen(w, block_rows)
+    while row < stop and n_queries:
+        first = row
+        n = next_allowed(w, &row, stop, block_rows, NULL, w.chosen)
+        for i in range(n_queries):
+            verify(w, batch[i], n)
+            if i == 0 and not w.segment.shelf.checked:
+                suspect = not shows or (metric == COSINE and w.ruler.query_is_zero)
+                for j in range(n):
+                    suspect |= not fabs(w.distances[j]) < 1e100
+                if suspect:
+                    check_rows(rows, first, row, w.ruler.row)
+            offer_chosen(w, batch[i], n)
+    return 0

@@ -1,0 +1,297 @@
+# Turning rows into the codes that a tile compares: code = round(clamp((row - centre) * scale)).
+#
+# Rows are packed in strips with one row a SIMD lane: the first word of each of the strip's rows,
+# then the second of each, and so on. TILE_STRIPS strips make a panel.
+
+cdef enum Precision:
+    BYTES, SINGLES, DOUBLES
+
+cdef enum:
+    PANEL_ROWS = TILE_STRIPS * LANES  # in the largest panel
+    # Byte scores are 32-bit, and a column can add 2**14 + 2 * 255 * 128 to one.
+    MAX_BYTE_COLUMNS = 24576
+    # The box holds all but the extreme one of this many rows, on each side of each column.
+    BOX_SAMPLE_ROWS = 1024
+
+cdef double ROUNDER = 1.5 * 2.0**52  # adding and subtracting it rounds to a whole number
+
+cdef struct Screen:
+    Precision precision
+    Norm norm
+    double norm_factor  # distance >= norm_factor * norm, for Minkowski
+    bint narrow  # 7-bit codes
+    bint lossless  # the rows are uint8, and are their own codes
+    const double* centre  # padded like Ruler.query
+    double scale, lowest, highest
+    int word_bytes, lanes, panel_rows
+    Py_ssize_t n_words, strip_bytes
+    Py_ssize_t code_bytes  # of one unpacked row
+    double residual  # the largest Code.residual of the rows packed so far
+    double reach  # their largest squared length
+
+cdef struct Code:
+    double residual  # from the clamped row to its code; for PRODUCTS, from the unclamped row
+    double squares, total
+
+
+cdef Screen plan_screen(
+    const Ruler* ruler, Precision precision, bint narrow, const double* centre, double scale
+) noexcept nogil:
+    cdef Screen s
+    cdef Metric metric = ruler.metric
+    cdef double p = ruler.p, width = ruler.n_features
+    cdef int cell_bytes = 1 if precision == BYTES else 4 if precision == SINGLES else 8
+    memset(&s, 0, sizeof(s))
+    s.precision, s.centre, s.scale, s.norm_factor = precision, centre, scale, 1
+    if metric == MINKOWSKI:
+        # The nearest norm that has a tile. Hölder's inequality bounds a higher p by a lower.
+        s.norm = ABSOLUTES if p < 1.5 else SQUARES if p < 4 else LARGEST
+        if s.norm != LARGEST:
+            s.norm_factor = min(1, pow(width, 1 / p - (1 if s.norm == ABSOLUTES else 0.5)))
+    else:
+        s.norm = (
+            ABSOLUTES if metric == MANHATTAN else LARGEST if metric == CHEBYSHEV
+            else PRODUCTS if metric == INNER_PRODUCT else UNEQUAL if metric == HAMMING
+            else BITS if metric == HAMMING_BITS else SQUARES
+        )
+    s.narrow = narrow and uses_dot(&s)
+    if precision == BYTES:
+        s.lowest = -64 if s.narrow else -128
+        s.highest = -s.lowest - 1
+    else:
+        s.highest = 1e15 if precision == SINGLES else 1e150  # so that no score overflows
+        s.lowest = -s.highest
+    s.word_bytes = 4 if precision == SINGLES or uses_dot(&s) else 8
+    s.lanes = LANES if s.word_bytes == 4 else WIDE_LANES
+    s.panel_rows = TILE_STRIPS * s.lanes
+    s.n_words = round_up(ruler.n_features * cell_bytes, s.word_bytes << s.narrow) // s.word_bytes
+    s.strip_bytes = s.n_words * s.word_bytes * s.lanes
+    s.code_bytes = round_up(ruler.n_features, N_SUMS) * cell_bytes
+    return s
+
+
+cdef inline bint uses_dot(const Screen* s) noexcept nogil:
+    return s.precision == BYTES and (s.norm == SQUARES or s.norm == PRODUCTS)
+
+
+cdef inline Py_ssize_t packed_bytes(const Screen* s, Py_ssize_t n_rows) noexcept nogil:
+    return round_up(n_rows, s.panel_rows) // s.lanes * s.strip_bytes
+
+
+cdef inline double scale_for(double size) noexcept nogil:
+    """1 / size, kept where products with it neither overflow nor vanish."""
+    return min(1 / size, 2.0**900) if size > 0 else 1
+
+
+cdef int find_box(Ruler* ruler, const Rows* rows, double* box) except -1 nogil:
+    """From a sample, fill `box` with four rows: the columns' least, second least, second
+    greatest and greatest values. Say whether the sample held bytes only."""
+    cdef Py_ssize_t i, j, row, n = rows.n_features
+    cdef Py_ssize_t n_sampled = min(rows.n, max(32, min(rows.n // 8, <Py_ssize_t>BOX_SAMPLE_ROWS)))
+    cdef double* x = ruler.row
+    cdef double* least = box
+    cdef double* low = box + n
+    cdef double* high = box + 2 * n
+    cdef double* greatest = box + 3 * n
+    cdef bint only_bytes = ruler.metric != COSINE
+    for j in range(n):
+        least[j] = low[j] = INFINITY
+        greatest[j] = high[j] = -INFINITY
+    for i in range(n_sampled):
+        row = i * rows.n // n_sampled
+        prefetch_row(rows, min(rows.n - 1, (i + 2) * rows.n // n_sampled))
+        read_row(rows, row, x)
+        if not own_squares(x, n) < rows.largest * rows.largest:
+            check_row(rows, row, x)
+        only_bytes = only_bytes and narrow_to_bytes(x, n, ruler.query_bytes)
+        if ruler.metric == COSINE:
+            normalise(x, n, x)
+        for j in range(n):
+            low[j] = min(low[j], max(least[j], x[j]))
+            least[j] = min(least[j], x[j])
+        for j in range(n):
+            high[j] = max(high[j], min(greatest[j], x[j]))
+            greatest[j] = max(greatest[j], x[j])
+    return only_bytes
+
+
+cdef double widest_side(const double* low, const double* high, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef double widest = 0
+    for j in range(n):
+        widest = max(widest, high[j] - low[j])
+    return widest
+
+
+cdef void fit_bytes(Screen* s, const double* box, Py_ssize_t n, double* centre) noexcept nogil:
+    """Choose the centre and the one step that all columns share."""
+    cdef Py_ssize_t j
+    cdef const double* low = box + n
+    cdef const double* high = box + 2 * n
+    # Clamping costs these two norms more than a coarser step does.
+    if s.norm == PRODUCTS or s.norm == LARGEST or widest_side(low, high, n) == 0:
+        low, high = box, box + 3 * n
+    s.scale = scale_for(
+        widest_side(low, high, n) * (1.5 if s.norm == PRODUCTS else 1) / (s.highest - s.lowest)
+    )
+    for j in range(n):
+        # A grid through 0 codes sparse data, and pixels divided by 255, without loss.
+        centre[j] = (low[j] + high[j]) / 2
+        if fabs(centre[j]) * s.scale < 2.0**40:
+            centre[j] = floor(centre[j] * s.scale + 0.75) / s.scale
+
+
+cdef double fit_floats(const double* box, Py_ssize_t n, double* centre) noexcept nogil:
+    """Move the box to touch the origin, where floats are densest, and return a scale for it."""
+    cdef Py_ssize_t j
+    cdef int exponent
+    for j in range(n):
+        centre[j] = min(max(0, box[j]), box[3 * n + j])
+    frexp(scale_for(widest_side(box + n, box + 2 * n, n) or widest_side(box, box + 3 * n, n)),
+          &exponent)
+    return ldexp(1, exponent)
+
+
+cdef inline bint quantise(
+    const Screen* s, Precision precision, const cell* x, Py_ssize_t n, double factor,
+    double largest, Py_ssize_t ahead, char* out, Code* code,
+) noexcept nogil:
+    """Code x * factor, and say whether x is surely within `largest`."""
+    cdef vf64 value, scaled, coded, error, zero = splat_f64(0)
+    cdef vf64 size = zero, residual = zero, squares = zero, total = zero
+    cdef vf64 lowest = splat_f64(s.lowest), highest = splat_f64(s.highest)
+    cdef double scale = s.scale, rounder = ROUNDER
+    cdef const double* centre = s.centre
+    cdef Norm norm = s.norm
+    cdef Py_ssize_t j = 0
+    while j < n:
+        prefetch(<const char*>(x + j) + ahead)
+        value = load(x + j) if j + WIDE_LANES <= n else load_up_to(x + j, n - j)
+        size = fma_f64(value, value, size)
+        scaled = (value * factor - load(centre + j)) * scale
+        coded = min_f64(max_f64(scaled, lowest), highest)
+        error = scaled if norm == PRODUCTS else coded
+        if precision == BYTES:
+            coded = (coded + rounder) - rounder
+            store_i8(<int8_t*>out + j, coded)
+            total += coded
+        elif precision == SINGLES:
+            store_f32(<float*>out + j, coded)
+        else:
+            (<vf64*>(<double*>out + j))[0] = coded
+        error -= coded
+        if norm == ABSOLUTES:
+            residual += abs_f64(error)
+        else:
+            residual = fma_f64(error, error, residual)
+        squares = fma_f64(coded, coded, squares)
+        j += WIDE_LANES
+    if precision == BYTES and SUM_VECTORS > 1:
+        memset(out + j, 0, round_up(n, N_SUMS) - j)
+    code.residual = fold_f64(residual)
+    code.squares, code.total = fold_f64(squares), fold_f64(total)
+    return at_most_f64(size, largest * largest / 2) == (1 << WIDE_LANES) - 1
+
+
+cdef inline bint quantise_row(
+    const Screen* s, Ruler* ruler, const cell* x, const Rows* rows, char* out, Code* code
+) noexcept nogil:
+    cdef Py_ssize_t n = ruler.n_features, ahead = max(1024, min(n * <int>sizeof(cell), 4096))
+    cdef double factor = 1, squares
+    if ruler.metric == COSINE:
+        squares = own_squares(x, n)
+        if squares < TINY_SUM:
+            normalise(x, n, ruler.row)
+            return quantise(s, s.precision, ruler.row, n, 1, INFINITY, 0, out, code)
+        factor = 1 / sqrt(squares)
+    if s.precision == BYTES:
+        return quantise(s, BYTES, x, n, factor, rows.largest, ahead, out, code)
+    if s.precision == SINGLES:
+        return quantise(s, SINGLES, x, n, factor, rows.largest, ahead, out, code)
+    return quantise(s, DOUBLES, x, n, factor, rows.largest, ahead, out, code)
+
+
+cdef inline void recentre_bytes(
+    const uint8_t* x, Py_ssize_t n, int8_t* out, Code* code
+) noexcept nogil:
+    cdef Py_ssize_t j, start = 0
+    cdef int32_t squares, total = 0
+    cdef int16_t value
+    code.residual = code.squares = 0
+    memset(out + round_up(n, N_SUMS) - N_SUMS, 0, N_SUMS)
+    while start < n:
+        squares = 0
+        for j in range(start, min(n, start + BYTES_PER_SUM)):
+            value = <int16_t>(x[j] - 128)
+            squares += value * value
+            total += value
+            out[j] = <int8_t>value
+        code.squares += squares
+        start += BYTES_PER_SUM
+    code.total = total
+
+
+cdef inline int encode(
+    const Screen* s, Ruler* ruler, const Rows* rows, Py_ssize_t row, char* out, Code* code
+) except -1 nogil:
+    """Write a row's signed codes. The residual is left squared, unless the norm is ABSOLUTES."""
+    cdef const char* x = row_at(rows, row)
+    cdef bint in_range = True
+    if s.lossless and holds(rows, U8):
+        recentre_bytes(<const uint8_t*>x, rows.n_features, <int8_t*>out, code)
+    elif holds(rows, F32):
+        in_range = quantise_row(s, ruler, <const float*>x, rows, out, code)
+    else:
+        in_range = quantise_row(s, ruler, as_doubles(rows, row, ruler.row), rows, out, code)
+    return 0 if in_range else check_row(rows, row, ruler.row)
+
+
+cdef inline void place_as(
+    const Screen* s, const word* code, word* out, int stride
+) noexcept nogil:
+    # Bytes become unsigned on the way: keep the code's bits, and flip the top one.
+    cdef word keep = <word>-1, flip = 0
+    cdef Py_ssize_t j
+    if s.precision == BYTES:
+        flip = <word>(0x0101010101010101ULL * <uint64_t>(-s.lowest))
+        keep = ~(flip << 1) if s.narrow else keep
+    for j in range(s.n_words):
+        out[j * stride] = (code[j] & keep) ^ flip
+
+
+cdef inline void place(
+    const Screen* s, const char* code, char* strips, size_t position
+) noexcept nogil:
+    if s.word_bytes == 4:
+        strips += position // LANES * s.strip_bytes
+        place_as(s, <const uint32_t*>code, <uint32_t*>strips + position % LANES, LANES)
+    else:
+        strips += position // WIDE_LANES * s.strip_bytes
+        place_as(s, <const uint64_t*>code, <uint64_t*>strips + position % WIDE_LANES, WIDE_LANES)
+
+
+cdef int pack(
+    Screen* s, Ruler* ruler, const Rows* rows, Py_ssize_t first, const Py_ssize_t* chosen,
+    Py_ssize_t n, char* strips, int32_t* biases, double* squares, Buffer* scratch,
+) except -1 nogil:
+    """Pack the chosen rows (or n from `first`), with their squared lengths where asked.
+
+    The last panel is filled up with zeros. Those are points like any other, so mask them.
+    """
+    cdef char* unpacked = <char*>reserve(scratch, s.code_bytes)
+    cdef Py_ssize_t i, n_padded = round_up(n, s.panel_rows)
+    cdef Py_ssize_t last_panel = packed_bytes(s, n_padded - s.panel_rows)
+    cdef Code code
+    if n < n_padded:
+        memset(strips + last_panel, 0, packed_bytes(s, s.panel_rows))
+    for i in range(n):
+        encode(s, ruler, rows, chosen[i] if chosen else first + i, unpacked, &code)
+        place(s, unpacked, strips, i)
+        s.residual, s.reach = max(s.residual, code.residual), max(s.reach, code.squares)
+        if biases:
+            biases[i] = <int32_t>code.squares
+        if squares:
+            squares[i] = code.squares
+    if biases:
+        memset(biases + n, 0, (n_padded - n) * sizeof(int32_t))
+    return 0

@@ -1,0 +1,182 @@
+# One search: batches of queries go through each segment by the cheapest route that filters well.
+
+cdef enum:
+    MAX_BATCH = 512  # queries that share one pass over the rows
+    BATCH_BYTES = 16 << 20  # for their codes, candidates and neighbours
+    MAX_PANEL_BYTES = 40 << 20
+    # Packing a row costs about as much as measuring it for this many queries.
+    QUERIES_TO_PACK = 3
+
+cpdef enum Route:
+    # The planner picks one of the first two. The others allow one route only, for tests.
+    PREFER_TREE, PREFER_SCAN, ONLY_BYTES, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
+
+
+cdef int search_segment(
+    Worker* w, Route route, bint selective, Query** batch, Py_ssize_t n, Py_ssize_t start,
+    Py_ssize_t stop,
+) except -1 nogil:
+    cdef const Shelf* shelf = w.segment.shelf
+    cdef int precision, coarsest = BYTES, finest = DOUBLES
+    cdef bint resident, forced = route >= ONLY_BYTES
+    w.aimed_at = -1
+    if forced:
+        coarsest = finest = <int>route - <int>ONLY_BYTES
+    elif shelf.tree.order and route == PREFER_TREE and stop - start == shelf.rows.n:
+        w.patience = 1.0 / VERIFY_COST_IN_ROWS
+        n, coarsest = walk_tree(w, batch, n), DOUBLES
+    for precision in range(coarsest, min(finest, <int>DOUBLES) + 1):
+        # With few rows allowed, it is cheaper to pack just those.
+        resident = precision == BYTES and shelf.codes and not (selective and n >= 32)
+        if not n or not shelf.fitted or not (resident or forced or n >= QUERIES_TO_PACK):
+            continue
+        if precision == BYTES and shelf.rows.n_features > MAX_BYTE_COLUMNS:
+            continue
+        if packed_bytes(&shelf.screens[precision], 1) > MAX_PANEL_BYTES:
+            continue
+        # A finer screen is no help to Minkowski, whose bound is loose by nature.
+        w.patience = 1.0 / max(2, min(n, <Py_ssize_t>VERIFY_COST_IN_ROWS))
+        if precision == finest or w.ruler.metric == MINKOWSKI:
+            w.patience = 2
+        n = scan(w, <Precision>precision, resident, batch, n, start, stop)
+    return scan_directly(w, batch, n, start, stop)
+
+
+cdef int refuse_underflow(const Best* best) except -1 nogil:
+    cdef Py_ssize_t i
+    for i in range(best.size):
+        if 0 < fabs(best.items[i].distance) < DBL_MIN:
+            with gil:
+                raise ValueError(
+                    "a distance is below the range of float64 (2.2e-308), so its order is lost; "
+                    "rescale the data, or use metric='euclidean'"
+                )
+    return 0
+
+
+cdef class Search(Cancellable):
+    """The k nearest allowed rows within a radius, for each query. Threads `run` parts of it.
+
+    `segments` are (store, first index, indices, alive) in ascending order of index. `k` and
+    `radii` may be None, `own` gives an index to leave out for each query, and `selective` says
+    that the mask allows few rows.
+    """
+
+    cdef tuple segments
+    cdef cnp.ndarray queries
+    cdef object radii, mask, own
+    cdef Py_ssize_t k
+    cdef Route route
+    cdef bint selective
+    cdef readonly double rows_visited  # in trees
+
+    def __cinit__(self, tuple segments, cnp.ndarray queries, k, Route route, radii=None,
+                  mask=None, own=None, bint selective=False):
+        self.segments, self.queries, self.route = segments, queries, route
+        self.radii, self.mask, self.own, self.selective = radii, mask, own, selective
+        self.k = UNLIMITED if k is None else min(k, UNLIMITED)
+
+    def run_into(self, cnp.ndarray distances, cnp.ndarray indices, Py_ssize_t start,
+                 Py_ssize_t stop, order=None):
+        """Fill the (m, k) arrays' lines start to stop, or those at these places of `order`."""
+        cdef Sink sink = Sink(<double*>address(distances), <int64_t*>address(indices), NULL, 0)
+        self.work(&sink, start, stop, <const int64_t*>address(order), 0, 1)
+
+    def run_all(self):
+        cdef cnp.npy_intp[2] shape = [self.queries.shape[0], self.k]
+        distances = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0)
+        indices = cnp.PyArray_EMPTY(2, shape, cnp.NPY_INT64, 0)
+        cdef Sink sink = Sink(<double*>address(distances), <int64_t*>address(indices), NULL, 0)
+        self.work(&sink, 0, shape[0], NULL, 0, 1)
+        return distances, indices
+
+    def run_flat(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t part=0, Py_ssize_t n_parts=1):
+        """(distances, indices, offsets) for these queries, among one part of each segment."""
+        cdef Sink sink
+        offsets = open_flat(&sink, stop - start)
+        try:
+            self.work(&sink, start, stop, NULL, part, n_parts)
+            return close_flat(&sink, offsets)
+        finally:
+            free(sink.distances)
+            free(sink.indices)
+
+    cdef int work(
+        self, Sink* sink, Py_ssize_t start, Py_ssize_t stop, const int64_t* order,
+        Py_ssize_t part, Py_ssize_t n_parts,
+    ) except -1:
+        cdef Worker w
+        cdef Store store = self.segments[0][0]
+        cdef Py_ssize_t i, j, n, cut, first = start, n_segments = len(self.segments), n_rows = 0
+        cdef const double* radii = <const double*>address(self.radii)
+        cdef const int64_t* own = <const int64_t*>address(self.own)
+        cdef Segment* segments
+        cdef Query* queries = NULL
+        cdef Query** batch
+        cdef Py_ssize_t batch_size = 0
+        memset(w.buffers, 0, sizeof(w.buffers))
+        w.queries, w.mask = describe(self.queries), <const uint8_t*>address(self.mask)
+        w.k, w.work, w.pacer = self.k + (own != NULL), 0, Pacer(0, 0, &self.cancelled)
+        try:
+            store.prepare(&w.ruler, &w.buffers[RULER_BUFFER])
+            segments = <Segment*>reserve(&w.buffers[SEGMENT_BUFFER], n_segments * sizeof(Segment))
+            for i in range(n_segments):
+                segment = <tuple>self.segments[i]
+                segments[i] = Segment(
+                    &(<Store?>segment[0]).shelf, segment[1], <const int64_t*>address(segment[2]),
+                    <const uint8_t*>address(segment[3]),
+                )
+                n_rows += segments[i].shelf.rows.n
+            n = even_batch(stop - start, w.queries.n_features, min(self.k, n_rows) * (
+                self.k < UNLIMITED
+            ))
+            queries = <Query*>reserve(
+                &w.buffers[QUERY_BUFFER], n * (sizeof(Query) + sizeof(Query*))
+            )
+            batch, batch_size = <Query**>(queries + n), n
+            for i in range(batch_size):
+                queries[i].best.items, queries[i].best.capacity = NULL, 0
+            with nogil:
+                while start < stop:
+                    n = min(batch_size, stop - start)
+                    for i in range(n):
+                        j = queries[i].number = order[start + i] if order else start + i
+                        prefetch_row(&w.queries, j)
+                        restart(&queries[i].best, w.k, radii[j] if radii else INFINITY)
+                    for i in range(n):
+                        j = queries[i].number
+                        check_rows(&w.queries, j, j + 1, w.ruler.row)
+                    for j in range(n_segments):
+                        for i in range(n):
+                            batch[i] = queries + i
+                        w.segment = segments + j
+                        n_rows = w.segment.shelf.rows.n
+                        cut = round_up((n_rows + n_parts - 1) // n_parts, PANEL_ROWS)
+                        if part * cut < n_rows:
+                            search_segment(
+                                &w, self.route, self.selective, batch, n, part * cut,
+                                min(n_rows, (part + 1) * cut),
+                            )
+                    for i in range(n):
+                        j = queries[i].number
+                        emit(
+                            sink, j - first if sink.offsets else j, &queries[i].best, self.k,
+                            own[j] if own else -1, &w.buffers[SORT_BUFFER],
+                        )
+                        if w.ruler.metric == SQEUCLIDEAN or w.ruler.metric == INNER_PRODUCT:
+                            refuse_underflow(&queries[i].best)
+                    start += n
+            self.rows_visited += w.work
+        finally:
+            for i in range(batch_size):
+                free(queries[i].best.items)
+            release(w.buffers, N_BUFFERS)
+        return 0
+
+
+cdef Py_ssize_t even_batch(Py_ssize_t n_queries, Py_ssize_t n_features, Py_ssize_t k) noexcept:
+    cdef Py_ssize_t each = 8 * n_features + 32 * k + 12 * max(<Py_ssize_t>MIN_CANDIDATES, 4 * k)
+    cdef Py_ssize_t most = max(1, min(<Py_ssize_t>MAX_BATCH, BATCH_BYTES // each))
+    if n_queries <= most or most < TILE_QUERIES:
+        return min(n_queries, most)
+    return round_up(n_queries // (round_up(n_queries, most) // most) + 1, TILE_QUERIES)

@@ -1,0 +1,253 @@
+# The tile: up to TILE_QUERIES queries against one panel of rows, summed in registers.
+# It is left only when some score is within its query's limit.
+
+ctypedef fused lanes:
+    vi32  # bytes, four to a lane: the dot product
+    vu64  # bytes, eight to a lane: the other norms
+    vf32
+    vf64
+
+ctypedef fused scores:
+    vi32
+    vf32
+    vf64
+
+cdef union Limit:
+    int32_t whole
+    float single
+    double real
+
+cdef union Scores:  # of one query, in the panel's row order
+    int32_t[PANEL_ROWS] whole
+    float[PANEL_ROWS] single
+    double[TILE_STRIPS * WIDE_LANES] real
+
+cdef struct Tile:
+    Scores[TILE_QUERIES] scores
+    uint64_t[TILE_QUERIES] hits  # a bit for each row within the limit
+    unsigned queries_hit
+    # Set by the caller:
+    const char* queries[TILE_QUERIES]
+    Limit[TILE_QUERIES] limits
+    bint single  # only queries[0] counts
+    bint keep_all  # stop at every panel
+    const char* strips
+    const int32_t* biases  # added to dot products' scores, or NULL
+    Py_ssize_t n_words
+
+
+cdef inline void set_limit(Tile* tile, const Screen* s, int slot, double limit) noexcept nogil:
+    # Rounding keeps order, so a score within `limit` is also within the rounded limit.
+    if s.precision == BYTES:
+        tile.limits[slot].whole = whole_limit(limit)
+    elif s.precision == SINGLES:
+        tile.limits[slot].single = <float>limit
+    else:
+        tile.limits[slot].real = limit
+
+
+cdef inline int32_t whole_limit(double limit) noexcept nogil:
+    return <int32_t>floor(max(<double>INT32_MIN, min(limit, <double>INT32_MAX)))
+
+
+cdef inline lanes step(Norm norm, lanes total, lanes rows, lanes query) noexcept nogil:
+    if lanes is vi32:
+        return dot(total, rows, query)
+    elif lanes is vu64:
+        if norm == ABSOLUTES:
+            return total + sad(rows, query)
+        if norm == LARGEST:
+            return max_u8(total, max_u8(rows, query) - min_u8(rows, query))
+        if norm == UNEQUAL:
+            return total + sad(min_u8(rows ^ query, splat_u64(0x0101010101010101)), splat_u64(0))
+        return total + popcount(rows ^ query)
+    else:
+        if norm == SQUARES:
+            return multiply_add(rows - query, rows - query, total)
+        if norm == ABSOLUTES:
+            return total + magnitude(rows - query)
+        if norm == LARGEST:
+            return maximum(total, magnitude(rows - query))
+        if norm == PRODUCTS:
+            return multiply_add(rows, query, total)
+        return total + unequal(rows, query)
+
+
+cdef inline lanes broadcast(lanes* kind, const char* code, Py_ssize_t j) noexcept nogil:
+    if lanes is vi32:
+        return splat_i32((<const int32_t*>code)[j])
+    elif lanes is vu64:
+        return splat_u64((<const uint64_t*>code)[j])
+    elif lanes is vf32:
+        return splat_f32((<const float*>code)[j])
+    else:
+        return splat_f64((<const double*>code)[j])
+
+
+cdef inline void accumulate(
+    lanes* sums, const Tile* tile, const char* panel, Py_ssize_t strip_bytes, Norm norm,
+    bint narrow, int n_queries,
+) noexcept nogil:
+    cdef Py_ssize_t j = 0
+    cdef int q, strip, i
+    cdef lanes query, following
+    cdef const lanes* rows
+    cdef uint64_t zero = 0
+    for q in range(n_queries):
+        for strip in range(TILE_STRIPS):
+            sums[q * TILE_STRIPS + strip] = broadcast(sums, <const char*>&zero, 0)
+    while True:
+        for q in range(n_queries):
+            query = broadcast(sums, tile.queries[q], j)
+            for strip in range(TILE_STRIPS):
+                i = q * TILE_STRIPS + strip
+                rows = <const lanes*>(panel + strip * strip_bytes) + j
+                if lanes is vi32:
+                    if narrow:
+                        following = broadcast(sums, tile.queries[q], j + 1)
+                        sums[i] = narrow_dot(sums[i], rows[0], query, rows[1], following)
+                        continue
+                sums[i] = step(norm, sums[i], rows[0], query)
+        j += 1 + narrow
+        if j >= tile.n_words:
+            return
+
+
+cdef inline uint64_t at_most(scores a, const Limit* limit) noexcept nogil:
+    if scores is vi32:
+        return at_most_i32(a, limit.whole)
+    elif scores is vf32:
+        return at_most_f32(a, limit.single)
+    else:
+        return at_most_f64(a, limit.real)
+
+
+cdef inline bint report(
+    Tile* tile, const scores* found, int n_vectors, int n_queries
+) noexcept nogil:
+    """If any score is within its limit, write the scores and hits to the tile."""
+    cdef int q, i, width = WIDE_LANES if scores is vf64 else LANES
+    cdef uint64_t hits = tile.keep_all
+    cdef unsigned queries_hit = 0
+    cdef scores least
+    for q in range(n_queries):
+        least = found[q * TILE_STRIPS]
+        for i in range(1, n_vectors):
+            if scores is vi32:
+                least = min_i32(least, found[q * TILE_STRIPS + i])
+            elif scores is vf32:
+                least = min_f32(least, found[q * TILE_STRIPS + i])
+            else:
+                least = min_f64(least, found[q * TILE_STRIPS + i])
+        hits |= at_most(least, &tile.limits[q])
+    if not hits:
+        return False
+    for q in range(n_queries):
+        hits = 0
+        for i in range(n_vectors):
+            (<scores*>&tile.scores[q])[i] = found[q * TILE_STRIPS + i]
+            hits |= at_most(found[q * TILE_STRIPS + i], &tile.limits[q]) << (i * width)
+        tile.hits[q] = hits
+        queries_hit |= <unsigned>(hits != 0) << q
+    tile.queries_hit = queries_hit
+    return True
+
+
+cdef inline vu64 largest_byte(vu64 a) noexcept nogil:
+    a = max_u8(a, a >> 32)
+    a = max_u8(a, a >> 16)
+    return max_u8(a, a >> 8) & splat_u64(255)
+
+
+cdef inline Py_ssize_t sweep_as(
+    lanes* kind, Tile* tile, const Screen* s, Py_ssize_t panel, Py_ssize_t stop, Norm norm,
+    bint narrow, int n_queries,
+) noexcept nogil:
+    cdef lanes sums[TILE_QUERIES * TILE_STRIPS]
+    cdef vi32[TILE_QUERIES * TILE_STRIPS] halves
+    cdef vi32 bias
+    cdef int q, i, j, pair = LANES // WIDE_LANES
+    cdef Py_ssize_t strip_bytes = s.strip_bytes
+    while panel < stop:
+        accumulate(
+            sums, tile, tile.strips + panel * TILE_STRIPS * strip_bytes, strip_bytes, norm, narrow,
+            n_queries,
+        )
+        if lanes is vu64:
+            for q in range(n_queries):
+                for i in range(TILE_STRIPS // pair):
+                    j = q * TILE_STRIPS + i * pair
+                    halves[q * TILE_STRIPS + i] = (
+                        narrow_u64(largest_byte(sums[j]), largest_byte(sums[j + pair - 1]))
+                        if norm == LARGEST else narrow_u64(sums[j], sums[j + pair - 1])
+                    )
+            if report(tile, &halves[0], TILE_STRIPS // pair, n_queries):
+                break
+        else:
+            for i in range(TILE_STRIPS):
+                if lanes is vi32:
+                    bias = splat_i32(0)
+                    if tile.biases:
+                        bias = (<const vi32*>tile.biases)[panel * TILE_STRIPS + i]
+                for q in range(n_queries):
+                    j = q * TILE_STRIPS + i
+                    if lanes is vi32:
+                        sums[j] = bias - (sums[j] + sums[j])
+                    elif norm == PRODUCTS:
+                        sums[j] = -(sums[j] + sums[j])
+            if report(tile, &sums[0], TILE_STRIPS, n_queries):
+                break
+        panel += 1
+    return panel
+
+
+cdef Py_ssize_t sweep_with(
+    lanes* kind, Tile* tile, const Screen* s, Py_ssize_t panel, Py_ssize_t stop
+) noexcept nogil:
+    # Each call below compiles to a loop of its own.
+    if lanes is vi32:
+        if NARROW_DOT_PAYS and s.narrow:
+            return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, True)
+        return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, False)
+    else:
+        if s.norm == ABSOLUTES:
+            return sweep_shaped(kind, tile, s, panel, stop, ABSOLUTES, False)
+        if s.norm == LARGEST:
+            return sweep_shaped(kind, tile, s, panel, stop, LARGEST, False)
+        if s.norm == UNEQUAL:
+            return sweep_shaped(kind, tile, s, panel, stop, UNEQUAL, False)
+        if lanes is vu64:
+            return sweep_shaped(kind, tile, s, panel, stop, BITS, False)
+        else:
+            if s.norm == SQUARES:
+                return sweep_shaped(kind, tile, s, panel, stop, SQUARES, False)
+            return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, False)
+
+
+cdef inline Py_ssize_t sweep_shaped(
+    lanes* kind, Tile* tile, const Screen* s, Py_ssize_t panel, Py_ssize_t stop, Norm norm,
+    bint narrow,
+) noexcept nogil:
+    if tile.single:
+        return sweep_as(kind, tile, s, panel, stop, norm, narrow, 1)
+    return sweep_as(kind, tile, s, panel, stop, norm, narrow, TILE_QUERIES)
+
+
+cdef inline Py_ssize_t sweep(
+    Tile* tile, const Screen* s, Py_ssize_t panel, Py_ssize_t stop
+) noexcept nogil:
+    """Score panels until one has a hit, and return its number, or `stop`.
+
+    A score is the norm's sum over the codes, but bias - 2 * sum for products.
+    """
+    if s.precision == SINGLES:
+        return sweep_with(<vf32*>NULL, tile, s, panel, stop)
+    if s.precision == DOUBLES:
+        return sweep_with(<vf64*>NULL, tile, s, panel, stop)
+    if s.word_bytes == 4:
+        return sweep_with(<vi32*>NULL, tile, s, panel, stop)
+    return sweep_with(<vu64*>NULL, tile, s, panel, stop)
+
+
+cdef inline Py_ssize_t panels_per_block(const Screen* s) noexcept nogil:
+    return max(1, BLOCK_BYTES // (packed_bytes(s, 1) + s.panel_rows * <int>sizeof(int32_t)))

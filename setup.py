@@ -1,0 +1,88 @@
+"""Build one kernel module for each instruction set, and the ladder's Cython rung."""
+
+import os
+import sysconfig
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+KERNELS = Path("knnkern/_kernels")
+AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
+AVX512 = [f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vnni", "vpopcntdq")]
+X86_LEVELS = {
+    "avx2": (32, AVX2),
+    "avx_vnni": (32, [*AVX2, "-mavxvnni"]),
+    "avx512": (64, [*AVX2, *AVX512, "-mprefer-vector-width=512"]),
+}
+ARM_LEVELS = {"neon": (16, ["-march=armv8.2-a+dotprod"])}
+GNU_FLAGS = [
+    "-O3",
+    "-g0",
+    # A fused multiply-add would change the bits of a distance.
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fno-strict-aliasing",
+    "-fno-wrapv",
+    # Kernels specialise by passing constants to inline functions.
+    "-DCYTHON_INLINE=inline __attribute__((always_inline))",
+]
+
+
+def kernel(level, vector_bytes=0, flags=()):
+    return Extension(
+        f"knnkern._kernels.isa.{level}",
+        [str(KERNELS / "isa" / f"{level}.pyx")],
+        include_dirs=[numpy.get_include(), str(KERNELS / "isa")],
+        define_macros=[
+            ("VECTOR_BYTES", str(vector_bytes)),
+            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+        ],
+        extra_compile_args=list(flags),
+        # A compiler that is too old for one level still builds the others.
+        optional=level != "portable",
+    )
+
+
+def extensions():
+    target = sysconfig.get_platform()
+    levels = {}
+    if target.endswith("x86_64"):
+        levels = X86_LEVELS
+    elif target.endswith(("aarch64", "-arm64")) and not target.startswith("win"):
+        levels = ARM_LEVELS
+    yield Extension("knnkern._kernels.cpu", [str(KERNELS / "cpu.pyx")], include_dirs=[str(KERNELS)])
+    yield kernel("portable")
+    for level, (vector_bytes, flags) in levels.items():
+        yield kernel(level, vector_bytes, flags)
+    for source in Path("knnkern/loops").glob("*.pyx"):
+        yield Extension(f"knnkern.loops.{source.stem}", [str(source)])
+
+
+class BuildExtensions(build_ext):
+    def build_extensions(self):
+        self.parallel = self.parallel or os.cpu_count()
+        if self.compiler.compiler_type != "msvc":
+            for extension in self.extensions:
+                extension.extra_compile_args[:0] = GNU_FLAGS
+        super().build_extensions()
+
+
+setup(
+    cmdclass={"build_ext": BuildExtensions},
+    ext_modules=cythonize(
+        list(extensions()),
+        build_dir="build",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+            "cpow": True,
+            "auto_pickle": False,
+        },
+    ),
+)
