@@ -1,6 +1,7 @@
 """The one thread pool that drives every kernel."""
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -31,7 +32,9 @@ if hasattr(os, "register_at_fork"):
 def read_cgroup(*names: str) -> list[int]:
     """The container's limits in these files; empty where there is no limit."""
     try:
-        words = [word for name in names for word in Path("/sys/fs/cgroup", name).read_text().split()]
+        words = [
+            word for name in names for word in Path("/sys/fs/cgroup", name).read_text().split()
+        ]
     except OSError:
         return []
     return [int(word) for word in words] if all(word.isdigit() for word in words) else []
@@ -130,4 +133,4 @@ def split(total: int, n_parts: int, multiple: int = 1) -> list[tuple[int, int]]:
     units = -(-total // multiple)
     n_parts = max(1, min(n_parts, units))
     cuts = [min(total, units * part // n_parts * multiple) for part in range(n_parts + 1)]
-    return list(zip(cuts, cuts[1:], strict=False))
+    return list(itertools.pairwise(cuts))

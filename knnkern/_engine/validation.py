@@ -26,6 +26,18 @@ def as_matrix(values: Any, name: str, like: tuple[int, ...] | None = None) -> ND
     return matrix
 
 
+def read_rows(
+    values: Any, name: str, metric_name: str, like: tuple[int, ...] | None = None
+) -> NDArray[Any]:
+    """`as_matrix`, and for hamming_bits the packed bytes that its kernels need."""
+    rows = as_matrix(values, name, like)
+    if metric_name == "hamming_bits":
+        if rows.dtype != np.uint8:
+            check_values(rows, name, bits=True)
+        return np.ascontiguousarray(rows, np.uint8)
+    return rows
+
+
 def check_shape(shape: tuple[int, ...], name: str, like: tuple[int, ...] | None = None) -> None:
     if len(shape) != 2:
         beside = f" for data of shape {like}" if like else ""
@@ -132,3 +144,42 @@ def check_k(k: Any, limit: int | None, name: str = "k", among: str = "rows") -> 
         return operator.index(k)
     span = "of 1 or more" if limit is None else f"from 1 to {limit}, the number of {among}"
     raise ValueError(f"{name} must be a whole number {span}; got {name}={k!r}")
+
+
+def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def as_indices(values: Any, name: str) -> NDArray[np.int64]:
+    indices = np.atleast_1d(list(values) if isinstance(values, set) else values)
+    if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+        raise ValueError(
+            f"{name} must be a list of whole numbers, got shape {indices.shape} and dtype "
+            f"{indices.dtype}; np.flatnonzero turns a mask into one"
+        )
+    return indices.astype(np.int64)
+
+
+def as_mask(values: Any, n_indices: int) -> NDArray[np.bool_]:
+    # A copy, so that the rows it allows cannot change between counting and searching.
+    mask = np.array(values)
+    if mask.dtype != bool or mask.shape != (n_indices,):
+        raise ValueError(
+            f"mask must hold one bool for each of the {n_indices} indices given out, removed "
+            f"ones included; got shape {mask.shape} and dtype {mask.dtype}"
+        )
+    return mask
+
+
+def as_radii(values: Any, n_queries: int, may_be_negative: bool) -> NDArray[np.float64]:
+    radii = np.asarray(values)
+    if radii.dtype.kind not in "fiu" or radii.shape not in ((), (n_queries,)):
+        raise ValueError(
+            f"radius must be a number, or one for each of the {n_queries} queries; got shape "
+            f"{radii.shape} and dtype {radii.dtype}"
+        )
+    radii = np.full(n_queries, radii, np.float64)
+    if not (radii >= (-np.inf if may_be_negative else 0)).all():
+        raise ValueError("radius must not be NaN, nor negative unless the metric is inner_product")
+    return radii

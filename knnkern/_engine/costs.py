@@ -1,0 +1,43 @@
+"""Rough times in nanoseconds on one core. They choose routes, and never change an answer."""
+
+from knnkern import _kernels
+from knnkern._engine.metrics import Metric
+
+# Waking a helper thread and waiting for it.
+HAND_OFF = 60_000
+# Queries that a built index is assumed to serve, as a share of its rows.
+EXPECTED_QUERIES_PER_ROW = 0.2
+
+
+def read(n_bytes: float) -> float:
+    return n_bytes / 30
+
+
+def pack(n_rows: float, n_features: int) -> float:
+    return n_rows * (6 + 0.25 * n_features)
+
+
+def sweep(metric: Metric, n_rows: float, n_features: int) -> float:
+    """One query against packed rows."""
+    if metric.name == "minkowski":
+        return n_rows * (1 + 0.1 * n_features)
+    return n_rows * (2.4 + 0.15 * n_features) / _kernels.active.ROW_MULTIPLE
+
+
+def select(metric: Metric, k: int, n_features: int) -> float:
+    """Finding and verifying one query's neighbours among its hits."""
+    per_cell = 30 if metric.name == "minkowski" else 0.4
+    return 200 + k * (40 + per_cell * n_features)
+
+
+def plant(n_rows: int, n_features: int) -> float:
+    return 20_000 + n_rows * (20 + n_rows.bit_length() * (2 + 0.25 * n_features))
+
+
+def walk(rows_visited: float, n_features: int) -> float:
+    return 400 + rows_visited * (1 + 0.1 * n_features)
+
+
+def threads_for(time: float, n_threads: int) -> int:
+    """Few enough threads that each has more to do than being woken costs."""
+    return max(1, min(n_threads, int(time / HAND_OFF)))

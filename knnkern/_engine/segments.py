@@ -1,0 +1,179 @@
+"""Segments: immutable runs of rows, each with its own byte codes or tree."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knnkern import _kernels
+from knnkern._engine import costs
+from knnkern._engine.memory import memory_map_of
+from knnkern._engine.metrics import Metric
+from knnkern._engine.threads import resolve_threads, run_tasks, split
+from knnkern._engine.tree import (
+    MAX_TREE_ROWS,
+    SURE_COLUMNS,
+    plant_tree,
+    rows_visited,
+    tree_pays,
+)
+
+# A task copies this much and packs it while it is still in the cache.
+CHUNK_BYTES = 2**22
+# Fewer rows are measured directly, which keeps `add` of a single row cheap.
+MIN_SCREENED_ROWS = 48
+# A one-off search packs as it goes, and skips even that for fewer queries than the first number.
+MIN_QUERIES_TO_FIT, MIN_QUERIES_TO_KEEP_CODES = 3, 192
+# A memory map gets codes or a tree only where those are small. Otherwise it is streamed in
+# slices, which stay in the page cache while all the queries see them.
+MAX_MAPPED_CODE_BYTES, MAX_MAPPED_TREE_BYTES, SLICE_BYTES = 2**26, 2**29, 2**29
+
+
+class Settings(NamedTuple):
+    metric: Metric
+    algorithm: str
+    n_threads: int | None
+
+
+class Segment(NamedTuple):
+    """The kernels read the first four fields."""
+
+    store: Any
+    first_index: int
+    indices: NDArray[np.int64] | None  # ascending; None if they count up from first_index
+    alive: NDArray[np.bool_] | None  # None if no row was removed
+    n_alive: int
+    rows_visited: float = 0  # by a query in the tree, if there is one
+
+    @property
+    def rows(self) -> NDArray[Any]:
+        return self.store.rows
+
+    def live_indices(self) -> NDArray[np.int64]:
+        indices = self.indices
+        if indices is None:
+            indices = np.arange(self.first_index, self.first_index + len(self.rows), dtype=np.int64)
+        return indices if self.alive is None else indices[self.alive]
+
+    def live_rows(self) -> NDArray[Any]:
+        return self.rows if self.alive is None else self.rows[self.alive]
+
+
+def build_segments(
+    rows: NDArray[Any],
+    indices: int | NDArray[np.int64],
+    settings: Settings,
+    copy: bool,
+    n_queries: int | None = None,
+) -> tuple[Segment, ...]:
+    """Make rows searchable, for any number of queries or for just `n_queries`.
+
+    `indices` are the rows' own, or the first of consecutive ones.
+    """
+    n_rows, n_features = rows.shape
+    mapped = not copy and memory_map_of(rows) is not None
+    if settings.algorithm == "kd_tree" and n_rows > MAX_TREE_ROWS:
+        raise ValueError(f"a kd-tree holds up to {MAX_TREE_ROWS} rows; use algorithm='brute'")
+    tree = n_rows > 0 and settings.algorithm == "kd_tree"
+    if settings.algorithm == "auto" and n_rows >= MIN_SCREENED_ROWS:
+        too_large = mapped and n_rows * (8 * n_features + 24) > MAX_MAPPED_TREE_BYTES
+        tree = not too_large and tree_pays(rows, settings.metric, n_queries)
+    if mapped and not tree and rows.size > MAX_MAPPED_CODE_BYTES:
+        return tuple(
+            _segment(
+                _unpacked_store(rows[start:stop], settings.metric, True),
+                indices + start if isinstance(indices, int) else indices[start:stop],
+            )
+            for start, stop in split(n_rows, -(-rows.nbytes // SLICE_BYTES))
+        )
+    if n_queries is not None and n_queries < MIN_QUERIES_TO_KEEP_CODES and not tree:
+        store = _unpacked_store(rows, settings.metric, n_queries >= MIN_QUERIES_TO_FIT)
+        return (_segment(store, indices),)
+    return (_segment(_built_store(rows, settings, copy, mapped, tree), indices),)
+
+
+def _segment(store: Any, indices: int | NDArray[np.int64]) -> Segment:
+    n_rows = len(store.rows)
+    visited = 0 if store.nodes is None else rows_visited(store)
+    if isinstance(indices, int):
+        return Segment(store, indices, None, None, n_rows, visited)
+    first = int(indices[0]) if n_rows else 0
+    consecutive = not n_rows or indices[-1] - first == n_rows - 1
+    return Segment(store, first, None if consecutive else np.array(indices), None, n_rows, visited)
+
+
+def _unpacked_store(rows: NDArray[Any], metric: Metric, fit: bool) -> Any:
+    """A store that reads nothing but a sample now; each search checks what it reads."""
+    store = _kernels.active.Store(rows, metric.code, metric.p)
+    if fit:
+        store.fit(rows)
+    return store
+
+
+def _built_store(
+    source: NDArray[Any], settings: Settings, copy: bool, mapped: bool, tree: bool
+) -> Any:
+    kernels, metric = _kernels.active, settings.metric
+    n_rows, n_features = source.shape
+    if n_rows < MIN_SCREENED_ROWS and not tree:
+        kernels.check(source)
+        return kernels.Store(source.copy() if copy else source, metric.code, metric.p, True)
+    n_threads = resolve_threads(settings.n_threads)
+    rows = source if mapped else as_bytes_if_lossless(source, n_threads)
+    if rows is not source:
+        source = rows
+    elif copy or not (mapped or _is_plain(source)):
+        rows = np.empty(source.shape, source.dtype.newbyteorder("="))
+    store = kernels.Store(rows, metric.code, metric.p, True)
+    store.fit(source)
+    # Between a few columns and many, large batches can prefer the scan to the tree.
+    codes = store.has_byte_screen and not (
+        tree and (settings.algorithm == "kd_tree" or n_features <= SURE_COLUMNS)
+    )
+    if codes:
+        store.allocate_codes()
+
+    def fill(start: int, stop: int) -> None:
+        if rows is not source:
+            np.copyto(rows[start:stop], source[start:stop])
+        if codes:
+            store.pack_codes(start, stop)
+        elif not tree:
+            kernels.check(rows[start:stop])
+
+    _for_chunks(fill, source, n_threads)
+    if tree:
+        plant_tree(store, n_threads)
+    return store
+
+
+def _is_plain(rows: NDArray[Any]) -> bool:
+    return rows.dtype.isnative and rows.flags.aligned and rows.strides[1] == rows.itemsize
+
+
+def _for_chunks(function: Callable[[int, int], None], rows: NDArray[Any], n_threads: int) -> None:
+    n_threads = costs.threads_for(costs.pack(*rows.shape), n_threads)
+    n_chunks = n_threads * (1 + rows.nbytes // (n_threads * CHUNK_BYTES))
+    chunks = split(len(rows), n_chunks, _kernels.active.ROW_MULTIPLE)
+    run_tasks(lambda chunk: function(*chunk), chunks, n_threads)
+
+
+def as_bytes_if_lossless(rows: NDArray[Any], n_threads: int) -> NDArray[Any]:
+    """Pixels often come as floats. As bytes they are smaller, faster and their own codes."""
+    if rows.dtype == np.uint8:
+        return rows
+    copy_as_bytes = _kernels.active.copy_as_bytes
+    sample = rows[:: max(1, len(rows) // 16)]
+    if not copy_as_bytes(sample, np.empty(sample.shape, np.uint8)):
+        return rows
+    narrowed = np.empty(rows.shape, np.uint8)
+    lossless = True
+
+    def narrow(start: int, stop: int) -> None:
+        nonlocal lossless
+        if lossless and not copy_as_bytes(rows[start:stop], narrowed[start:stop]):
+            lossless = False
+
+    _for_chunks(narrow, rows, n_threads)
+    return narrowed if lossless else rows

@@ -1,0 +1,198 @@
+"""An index's contents at one moment. Changing it makes a new one, so searches need no lock."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knnkern import _kernels
+from knnkern._engine import costs, searching
+from knnkern._engine.memory import is_read_only_map, memory_map_of
+from knnkern._engine.neighbors import Flat, Nearest
+from knnkern._engine.searching import Request
+from knnkern._engine.segments import Segment, Settings, build_segments
+from knnkern._engine.validation import check_k, check_values, read_rows
+
+# Stored rows are gathered in pieces of this size, to be queries or to be saved.
+PIECE_BYTES = 2**25
+# Each segment is more than this many times as long as the next, so there are few of them, and
+# a row is packed again only a logarithmic number of times.
+MERGE_RATIO = 4
+
+
+class Snapshot:
+    def __init__(self, segments: tuple[Segment, ...], next_index: int, settings: Settings) -> None:
+        self.segments, self.next_index, self.settings = segments, next_index, settings
+        self.shape = (sum(segment.n_alive for segment in segments), segments[0].rows.shape[1])
+        self._small_routes: dict[tuple[int, int], int | None] = {}
+
+    @classmethod
+    def build(cls, data: Any, settings: Settings, copy: bool) -> Self:
+        rows = read_rows(data, "data", settings.metric.name)
+        copy = copy and not is_read_only_map(rows)
+        return cls(_checked_segments(rows, 0, settings, copy), len(rows), settings)
+
+    @classmethod
+    def restore(
+        cls, rows: NDArray[Any], indices: NDArray[np.int64], next_index: int, settings: Settings
+    ) -> Self:
+        return cls(_checked_segments(rows, indices, settings, False), next_index, settings)
+
+    @classmethod
+    def search_once(cls, queries: Any, data: Any, k: int, settings: Settings) -> Nearest:
+        rows = read_rows(data, "data", settings.metric.name)
+        queries = read_rows(queries, "queries", settings.metric.name, rows.shape)
+        k = check_k(k, len(rows))
+        segments = _checked_segments(rows, 0, settings, False, len(queries))
+        return cls(segments, len(rows), settings).find_plainly(queries, k)
+
+    def read(self, values: Any, name: str) -> NDArray[Any]:
+        return read_rows(values, name, self.settings.metric.name, self.shape)
+
+    def find_nearest(self, request: Request) -> Nearest:
+        return self._naming_bad_values(searching.find_nearest, request)
+
+    def find_flat(self, request: Request) -> Flat:
+        return self._naming_bad_values(searching.find_flat, request)
+
+    def find_plainly(self, queries: NDArray[Any], k: int) -> Nearest:
+        """`find_nearest` with no options. A small call plans once, then stays in compiled code."""
+        if type(k) is not int or not 0 < k <= self.shape[0]:
+            k = check_k(k, self.shape[0])
+        size = (len(queries), k)
+        route = self._small_routes.get(size, -1)
+        if route == -1:
+            plan = searching.plan(self.segments, self.settings, *size)
+            route = plan.route if plan.time < 2 * costs.HAND_OFF else None
+            if len(self._small_routes) < 64:
+                self._small_routes[size] = route
+        if route is not None:
+            try:
+                return _kernels.active.Search(self.segments, queries, k, route).run_all()
+            except _kernels.active.BadValue:
+                pass
+        return self.find_nearest(Request(queries, k))
+
+    def _naming_bad_values(self, find: Any, request: Request) -> Any:
+        try:
+            return find(self.segments, self.settings, request)
+        except _kernels.active.BadValue as error:
+            unnamed = error
+        if request.own is None:
+            check_values(request.queries, "queries")
+        for segment in self.segments:
+            check_values(segment.rows, "data", segment.first_index)
+        raise unnamed
+
+    def live_indices(self) -> NDArray[np.int64]:
+        return np.concatenate([segment.live_indices() for segment in self.segments])
+
+    def count_allowed(self, mask: NDArray[np.bool_]) -> int:
+        if self.shape[0] == self.next_index:
+            return int(np.count_nonzero(mask))
+        return int(np.count_nonzero(mask[self.live_indices()]))
+
+    def _locate(self, indices: NDArray[np.int64]) -> Iterator[tuple[int, Any, NDArray[np.int64]]]:
+        """For each segment that is named: its number, which of `indices`, and their rows."""
+        firsts = [segment.first_index for segment in self.segments]
+        owners = np.maximum(np.searchsorted(firsts, indices, side="right") - 1, 0)
+        for number in np.flatnonzero(np.bincount(owners)):
+            segment, which = self.segments[number], owners == number
+            wanted = indices[which]
+            if segment.indices is None:
+                rows = wanted - segment.first_index
+                found = (rows >= 0) & (rows < len(segment.rows))
+            else:
+                rows = np.minimum(np.searchsorted(segment.indices, wanted), len(segment.rows) - 1)
+                found = segment.indices[rows] == wanted
+            if segment.alive is not None:
+                found[found] = segment.alive[rows[found]]
+            if not found.all():
+                raise ValueError(
+                    f"no live row has index {wanted[~found][0]}: it was removed or never given "
+                    "out; Index.indices lists the live ones"
+                )
+            yield int(number), which, rows
+
+    def check_live(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        list(self._locate(indices))
+        return indices
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(*(segment.rows.dtype for segment in self.segments))
+
+    def pieces(self, indices: NDArray[np.int64] | None = None) -> Iterator[NDArray[Any]]:
+        """The rows with these indices (or all live ones) in order, without copying many at once."""
+        if indices is None:
+            if len(self.segments) == 1 and self.segments[0].alive is None:
+                yield self.segments[0].rows
+                return
+            indices = self.live_indices()
+        length = max(1, PIECE_BYTES // (self.shape[1] * self.dtype.itemsize))
+        for start in range(0, max(1, len(indices)), length):
+            some = indices[start : start + length]
+            piece = np.empty((len(some), self.shape[1]), self.dtype)
+            for number, which, rows in self._locate(some):
+                piece[which] = self.segments[number].rows[rows]
+            yield piece
+
+    def with_rows(self, rows: NDArray[Any]) -> "Snapshot":
+        try:
+            _kernels.active.check(rows)
+        except _kernels.active.BadValue:
+            check_values(rows, "rows")
+        kept = [segment for segment in self.segments if segment.n_alive]
+        absorbed: list[Segment] = []
+        n_rows = len(rows)
+        while kept and kept[-1].n_alive <= MERGE_RATIO * n_rows and not _is_mapped(kept[-1]):
+            absorbed.insert(0, kept.pop())
+            n_rows += absorbed[0].n_alive
+        next_index = self.next_index + len(rows)
+        first = absorbed[0].first_index if absorbed else self.next_index
+        indices: int | NDArray[np.int64] = first
+        if next_index - first != n_rows:
+            added = np.arange(self.next_index, next_index, dtype=np.int64)
+            indices = np.concatenate([*(segment.live_indices() for segment in absorbed), added])
+        if absorbed:
+            rows = np.concatenate([*(segment.live_rows() for segment in absorbed), rows])
+        merged = build_segments(rows, indices, self.settings, copy=not absorbed)
+        return Snapshot((*kept, *merged), next_index, self.settings)
+
+    def without(self, indices: NDArray[np.int64]) -> "Snapshot":
+        segments = list(self.segments)
+        for number, _, rows in self._locate(indices):
+            segment = segments[number]
+            alive = (
+                np.ones(len(segment.rows), bool) if segment.alive is None else segment.alive.copy()
+            )
+            alive[rows] = False
+            segment = segment._replace(alive=alive, n_alive=int(np.count_nonzero(alive)))
+            if 2 * segment.n_alive < len(alive) and not _is_mapped(segment):
+                (segment,) = build_segments(
+                    segment.live_rows(), segment.live_indices(), self.settings, copy=False
+                )
+            segments[number] = segment
+        # One segment stays, even if empty: it knows the number of columns.
+        kept = [segment for segment in segments if segment.n_alive] or segments[:1]
+        return Snapshot(tuple(kept), self.next_index, self.settings)
+
+
+def _is_mapped(segment: Segment) -> bool:
+    return memory_map_of(segment.rows) is not None
+
+
+def _checked_segments(
+    rows: NDArray[Any],
+    indices: int | NDArray[np.int64],
+    settings: Settings,
+    copy: bool,
+    n_queries: int | None = None,
+) -> tuple[Segment, ...]:
+    try:
+        return build_segments(rows, indices, settings, copy, n_queries)
+    except _kernels.active.BadValue as error:
+        unnamed = error
+    check_values(rows, "data")
+    raise unnamed

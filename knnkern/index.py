@@ -1,0 +1,341 @@
+"""Exact nearest-neighbour search."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from knnkern._engine import storage
+from knnkern._engine.memory import check_fits
+from knnkern._engine.metrics import resolve_metric
+from knnkern._engine.neighbors import Flat, Nearest, concatenate
+from knnkern._engine.searching import NEIGHBOR_BYTES, Request
+from knnkern._engine.segments import Settings
+from knnkern._engine.snapshot import Snapshot
+from knnkern._engine.threads import check_threads
+from knnkern._engine.tree import TREE_METRICS
+from knnkern._engine.validation import as_indices, as_mask, as_radii, check_choice, check_k
+
+# Under this share of allowed rows, a batch packs just those instead of scanning all.
+SELECTIVE_SHARE = 1 / 8
+
+# Writers take turns. One lock serves all, so that a forked child can start with a free one.
+_writing = threading.Lock()
+
+
+def _free_lock() -> None:
+    global _writing
+    _writing = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_lock)
+
+
+def _settings(metric: str, p: float, algorithm: str, n_threads: int | None) -> Settings:
+    resolved = resolve_metric(metric, p)
+    check_choice(algorithm, "algorithm", ("auto", "brute", "kd_tree"))
+    if algorithm == "kd_tree" and resolved.name not in TREE_METRICS:
+        raise ValueError(f"a kd-tree cannot search by {metric!r}; use algorithm='auto'")
+    return Settings(resolved, algorithm, check_threads(n_threads))
+
+
+def _snapshot_type(device: str) -> type[Snapshot]:
+    check_choice(device, "device", ("cpu",))
+    return Snapshot
+
+
+class Index:
+    """Rows to search, again and again, for their exact nearest neighbours.
+
+    Neighbours are ordered by (distance, index), where distances are those of direct differences
+    in float64. No parameter but the metric changes an answer. Any number of threads may search
+    one index while another adds or removes rows.
+
+    Parameters
+    ----------
+    data : array-like of shape (n_rows, n_features)
+        Of any real dtype and layout. Row i gets index i.
+    metric : str
+        "euclidean" ("l2"), "sqeuclidean", "manhattan" ("l1", "cityblock"), "chebyshev",
+        "minkowski", "cosine", "inner_product" (its negative), "hamming" (the fraction of unequal
+        elements) or "hamming_bits" (the number of unequal bits in packed uint8 rows).
+    p : float
+        Minkowski's power.
+    algorithm : {"auto", "brute", "kd_tree"}
+    n_threads : int, optional
+        By default, the cores that this process may use.
+    copy : bool
+        If False, the index may refer to `data`, which must then stay as it is. A read-only
+        memory map is never copied.
+    device : {"cpu"}
+
+    Examples
+    --------
+    >>> index = Index([[0, 0], [3, 4], [6, 8]])
+    >>> index.search([[3, 4]], k=2)
+    (array([[0., 5.]]), array([[1, 0]]))
+    """
+
+    def __init__(
+        self,
+        data: ArrayLike,
+        metric: str = "euclidean",
+        p: float = 2,
+        algorithm: str = "auto",
+        n_threads: int | None = None,
+        copy: bool = True,
+        device: str = "cpu",
+    ) -> None:
+        settings = _settings(metric, p, algorithm, n_threads)
+        self._snapshot = _snapshot_type(device).build(data, settings, copy)
+        self._parameters: dict[str, Any] = {
+            "metric": metric,
+            "p": float(p),
+            "algorithm": algorithm,
+            "n_threads": settings.n_threads,
+            "device": device,
+        }
+
+    def __len__(self) -> int:
+        return self._snapshot.shape[0]
+
+    def __repr__(self) -> str:
+        n_rows, n_features = self._snapshot.shape
+        return f"<knnkern.Index of {n_rows} x {n_features}, metric={self._parameters['metric']!r}>"
+
+    @property
+    def indices(self) -> NDArray[np.int64]:
+        """The indices of the live rows, ascending."""
+        return self._snapshot.live_indices()
+
+    def search(
+        self,
+        queries: ArrayLike | None,
+        k: int,
+        mask: ArrayLike | None = None,
+        progress: bool = False,
+        rows: ArrayLike | None = None,
+    ) -> Nearest:
+        """Find the k nearest rows to each query.
+
+        Parameters
+        ----------
+        queries : array-like of shape (n_queries, n_features), or None
+            With None, stored rows are the queries, and none finds itself.
+        k : int
+        mask : array-like of bool, optional
+            One for every index given out: True where the row may be returned.
+        progress : bool
+            Show a progress bar.
+        rows : array-like of int, optional
+            With `queries` None, the indices of the rows to search for; by default `indices`.
+
+        Returns
+        -------
+        distances, indices : float64 and int64 arrays of shape (n_queries, k)
+
+        Examples
+        --------
+        >>> Index([[1], [7], [7]]).search(None, 1)[1].ravel()
+        array([1, 2, 1])
+        """
+        snapshot = self._snapshot
+        if mask is None and rows is None and queries is not None and not progress:
+            return snapshot.find_plainly(snapshot.read(queries, "queries"), k)
+        with _requests(snapshot, queries, k, None, mask, rows, progress) as requests:
+            parts = [snapshot.find_nearest(request) for request in requests]
+        if len(parts) == 1:
+            return parts[0]
+        distances, indices = zip(*parts, strict=True)
+        return np.concatenate(distances), np.concatenate(indices)
+
+    def search_radius(
+        self,
+        queries: ArrayLike | None,
+        radius: ArrayLike,
+        max_neighbors: int | None = None,
+        mask: ArrayLike | None = None,
+        progress: bool = False,
+        rows: ArrayLike | None = None,
+    ) -> Flat:
+        """Find the rows at a distance of at most `radius` from each query, nearest first.
+
+        Parameters
+        ----------
+        queries, mask, progress, rows
+            As for `search`.
+        radius : float, or one for each query
+            It may be negative for "inner_product".
+        max_neighbors : int, optional
+            Keep only this many of the nearest.
+
+        Returns
+        -------
+        distances, indices, offsets : flat arrays
+            Query i owns ``offsets[i]:offsets[i + 1]`` of the first two.
+
+        Examples
+        --------
+        >>> Index([[0], [1], [5]]).search_radius([[0], [3], [6]], 1)
+        (array([0., 1., 1.]), array([0, 1, 2]), array([0, 2, 2, 3]))
+        """
+        snapshot = self._snapshot
+        if radius is None:
+            raise ValueError("radius must be a number, or one for each query; got None")
+        if max_neighbors is not None:
+            max_neighbors = check_k(max_neighbors, None, "max_neighbors")
+        with _requests(snapshot, queries, max_neighbors, radius, mask, rows, progress) as requests:
+            return concatenate([snapshot.find_flat(request) for request in requests])
+
+    def add(self, rows: ArrayLike) -> NDArray[np.int64]:
+        """Copy rows into the index, and return their indices. None is given out twice.
+
+        Examples
+        --------
+        >>> Index([[0], [1]]).add([[9], [4]])
+        array([2, 3])
+        """
+        with _writing:
+            before = self._snapshot
+            added = before.read(rows, "rows")
+            after = self._snapshot = before.with_rows(added) if len(added) else before
+        return np.arange(before.next_index, after.next_index, dtype=np.int64)
+
+    def remove(self, indices: ArrayLike) -> None:
+        """Remove the rows with these indices; the others keep theirs.
+
+        If an index is not live, that is an error and nothing is removed.
+
+        Examples
+        --------
+        >>> index = Index([[0], [1], [5]])
+        >>> index.remove([1])
+        >>> index.indices
+        array([0, 2])
+        """
+        with _writing:
+            self._snapshot = self._snapshot.without(as_indices(indices, "indices"))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the index to one file, without pickle. An earlier file is replaced only at the end.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Index([[0], [1]]).save(pathlib.Path(folder, "two.knn"))
+        ...     Index.load(pathlib.Path(folder, "two.knn"))
+        <knnkern.Index of 2 x 1, metric='euclidean'>
+        """
+        snapshot = self._snapshot
+        layout = (snapshot.shape, snapshot.dtype)
+        storage.write(
+            path, self._header(snapshot), snapshot.pieces(), layout, snapshot.live_indices()
+        )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], mmap: bool = False) -> Self:
+        """Open a file that `save` wrote. With `mmap`, its rows stay on disk and are shared."""
+        index = cls.__new__(cls)
+        index.__setstate__(storage.read(path, mmap))
+        return index
+
+    def _header(self, snapshot: Snapshot) -> dict[str, Any]:
+        return {"format": storage.FORMAT, "next_index": snapshot.next_index, **self._parameters}
+
+    def __getstate__(self) -> dict[str, Any]:
+        snapshot = self._snapshot
+        pieces = list(snapshot.pieces())
+        rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        return {**self._header(snapshot), "rows": rows, "indices": snapshot.live_indices()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        storage.check_format(state["format"], "this pickled Index")
+        names = ("metric", "p", "algorithm", "n_threads", "device")
+        self._parameters = {name: state[name] for name in names}
+        settings = _settings(*(state[name] for name in names[:-1]))
+        self._snapshot = _snapshot_type(state["device"]).restore(
+            state["rows"], state["indices"], state["next_index"], settings
+        )
+
+
+@contextlib.contextmanager
+def _requests(
+    snapshot: Snapshot,
+    queries: ArrayLike | None,
+    k: int | None,
+    radius: ArrayLike | None,
+    mask: ArrayLike | None,
+    rows: ArrayLike | None,
+    progress: bool,
+) -> Iterator[Iterator[Request]]:
+    """Check a search's arguments, and give a request for each piece of its queries."""
+    own = None
+    if queries is None:
+        own = (
+            snapshot.live_indices()
+            if rows is None
+            else snapshot.check_live(as_indices(rows, "rows"))
+        )
+        pieces, n_queries = snapshot.pieces(None if rows is None else own), len(own)
+    elif rows is not None:
+        raise ValueError("rows names stored rows to search for; pass None as the queries with it")
+    else:
+        matrix = snapshot.read(queries, "queries")
+        pieces, n_queries = iter([matrix]), len(matrix)
+    allowed = None if mask is None else as_mask(mask, snapshot.next_index)
+    n_allowed = snapshot.shape[0] if allowed is None else snapshot.count_allowed(allowed)
+    radii = None
+    if radius is not None:
+        radii = as_radii(radius, n_queries, snapshot.settings.metric.name == "inner_product")
+    else:
+        finds_self = own is not None and (allowed is None or bool(allowed[own].any()))
+        among = ("other " if finds_self else "") + ("rows" if mask is None else "rows in the mask")
+        k = check_k(k, max(0, n_allowed - finds_self), among=among)
+        check_fits(n_queries * k * NEIGHBOR_BYTES, "the result", "lower k, or search in pieces")
+    selective = n_allowed < SELECTIVE_SHARE * snapshot.shape[0]
+
+    def cut(advance: Any) -> Iterator[Request]:
+        start = 0
+        for piece in pieces:
+            some = slice(start, start + len(piece))
+            start += len(piece)
+            its_radii = None if radii is None else radii[some]
+            its_own = None if own is None else own[some]
+            yield Request(piece, k, its_radii, allowed, its_own, selective, advance)
+
+    if not progress:
+        yield cut(None)
+        return
+    from tqdm.auto import tqdm  # slow to import
+
+    with tqdm(total=n_queries, unit=" queries", unit_scale=True) as bar:
+        yield cut(bar.update)
+
+
+def search(
+    queries: ArrayLike,
+    data: ArrayLike,
+    k: int,
+    metric: str = "euclidean",
+    p: float = 2,
+    algorithm: str = "auto",
+    n_threads: int | None = None,
+    device: str = "cpu",
+) -> Nearest:
+    """Find each query's k nearest rows of `data`, preparing only what these queries repay.
+
+    The parameters and the result are those of `Index` and `Index.search`.
+
+    Examples
+    --------
+    >>> search([[0]], [[2], [-2], [1]], k=2)
+    (array([[1., 2.]]), array([[2, 0]]))
+    """
+    settings = _settings(metric, p, algorithm, n_threads)
+    return _snapshot_type(device).search_once(queries, data, k, settings)
