@@ -105,7 +105,8 @@ class Knnkern(Entrant):
         return self.library.pairwise_distances(queries, data, dtype=dtype, **self.options)
 
     def estimator(self, name: str, k: int) -> Any:
-        return getattr(self.library, name)(n_neighbors=k, **self.options)
+        options = {"metric": self.metric, "p": self.case.p, "n_jobs": self.threads}
+        return getattr(self.library, name)(n_neighbors=k, **options)
 
     def search_once(self, queries: Matrix, data: Matrix, k: int) -> Any:
         return self.library.search(queries, data, k, **self.options)

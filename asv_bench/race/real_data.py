@@ -1,7 +1,6 @@
 """Public data sets, each as a pool of queries and a pool of rows."""
 
 import functools
-import gzip
 import os
 import re
 from collections.abc import Callable
@@ -32,9 +31,10 @@ def _cifar() -> Matrix:
 
 @functools.cache
 def _fashion() -> Matrix:
-    files = [FASHION_MNIST / f"{part}-images-idx3-ubyte.gz" for part in ("t10k", "train")]
-    pixels = b"".join(gzip.decompress(file.read_bytes())[16:] for file in files)
-    return np.frombuffer(pixels, np.uint8).reshape(-1, 784)
+    from knnkern.datasets import load_idx
+
+    images = load_idx(FASHION_MNIST.resolve(strict=True))
+    return np.vstack([images.X_test, images.X_train]).reshape(-1, 784)
 
 
 def _fashion_standardised() -> Matrix:
