@@ -131,3 +131,14 @@ def test_fitted_exponent():
 )
 def test_durations(seconds, text):
     assert formats.duration(seconds) == text
+
+
+def test_batched_rungs_are_never_scaled_from_a_handful_of_queries():
+    data = small_study(1000).data
+    timed = {}
+    for name in ("numpy_one_loop", "numpy_no_loops", "engine", "engine_search"):
+        method = methods.methods()[name]
+        model = method.train(data.X_train, "euclidean")
+        timed[name] = methods.time_test(method, model, data, "euclidean", 1, seconds=0)[0]
+    assert timed.pop("numpy_one_loop")["scaled"]
+    assert [timing["queries"] for timing in timed.values()] == [200] * 3

@@ -2,6 +2,7 @@
 
 from numpy.typing import ArrayLike
 
+from knnkern.loops import plain_loops
 from knnkern.loops._inputs import Matrix, as_float64, is_manhattan
 from knnkern.pairwise import pairwise_distances
 
@@ -14,8 +15,6 @@ def cython_plain(queries: ArrayLike, data: ArrayLike, metric: str = "euclidean")
     >>> cython_plain([[0, 0]], [[3, 4], [1, 0]])
     array([[5., 1.]])
     """
-    from knnkern.loops import plain_loops
-
     manhattan = is_manhattan(metric)
     queries, data = as_float64(queries, data)
     return plain_loops.distances(queries, data, manhattan)

@@ -42,7 +42,7 @@ def measure_ladder(study: Study) -> Record:
 def _measure_metric(study: Study, title: str) -> dict[str, Record]:
     data, metric, seconds = study.data, METRICS[title], study.budget.rung_seconds
     study.step(f"{title}: the exact answer")
-    exact = _exact_distances(data.X_test, data.X_train, metric, seconds * 0.75)
+    exact = _exact_distances(data.X_test, data.X_train, metric, seconds * 1.25)
 
     @functools.lru_cache(maxsize=1)  # The matrix rungs all train alike.
     def trained(train: Any) -> tuple[Record, Any]:

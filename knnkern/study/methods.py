@@ -17,6 +17,8 @@ from knnkern.study.timing import Record, time_queries
 
 # One call's distance matrix stays within 256 MB.
 MATRIX_CELLS = 2**25
+# A matrix product or a tile is far slower for each query until it has about this many.
+_BATCH = 128
 # Each rung's label, and the rung that it sets out to improve on.
 _STEPS = {
     "numpy_two_loops": ("NumPy, two loops", None),
@@ -86,11 +88,16 @@ def time_test(
     method: Method, model: Any, data: Dataset, metric: str, k: int, seconds: float
 ) -> tuple[Record, Answer]:
     """The time to classify every test row, and the answer for those that the budget allowed."""
-    return time_queries(
-        functools.partial(classify, method, model, data, metric, k),
-        len(data.X_test),
-        seconds,
-        # prange shares out whole queries, so give each of its threads as many.
-        step=numba.get_num_threads() if method.rung is RUNGS["numba_prange"] else 1,
-        most=MATRIX_CELLS // len(data.X_train) if method.rung else None,
-    )
+    most = MATRIX_CELLS // len(data.X_train) if method.rung else len(data.X_test)
+    run = functools.partial(classify, method, model, data, metric, k)
+    return time_queries(run, len(data.X_test), seconds, _query_step(method, metric, most), most)
+
+
+def _query_step(method: Method, metric: str, most: int) -> int:
+    """The fewest queries on which the method runs at its true rate."""
+    if method.rung is None:
+        return _BATCH
+    is_product = method.rung is RUNGS["numpy_no_loops"] and metric == "euclidean"
+    if is_product or method.rung is RUNGS["engine"]:
+        return min(_BATCH, max(1, most // 2))
+    return numba.get_num_threads() if method.rung is RUNGS["numba_prange"] else 1

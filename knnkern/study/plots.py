@@ -82,11 +82,11 @@ def draw_ladder(results: Record, file_format: str) -> bytes:
         figure = Figure((9.4, 4), layout="constrained")
         panels = figure.subplots(1, len(ladders), sharey=True)
         for axes, title in zip(panels, ladders, strict=True):
-            _ladder(ladders, title, axes)
+            _ladder(ladders, title, axes, room=0.55)
         note = (
             "{test_rows:,} queries, {train_rows:,} rows, {columns:,} columns of {dtype}, k = {k}. "
             "{CPU}, {Instruction set}, threads: {Threads}.\n"
-            "Test time and speed-up, on a log scale. * Scaled from fewer queries. BLAS: {BLAS}."
+            "Log scale; test time in brackets. * Scaled from fewer queries. BLAS: {BLAS}."
         )
         figure.supxlabel(note.format_map(data | machine), fontsize=9, color=_GREY, parse_math=False)
         return _encode(figure, file_format)
@@ -136,7 +136,7 @@ def _rung_colours(rungs: Record) -> list[str]:
     return [_FAMILY_COLOURS.get(name.partition("_")[0], _BLUE) for name in rungs]
 
 
-def _ladder(ladders: Record, title: str, axes: Axes) -> None:
+def _ladder(ladders: Record, title: str, axes: Axes, room: float = 0.85) -> None:
     rungs = ladders[title].values()
     speedups = {rung["label"]: rung["speedup"] for rung in rungs}
     notes = [
@@ -145,7 +145,7 @@ def _ladder(ladders: Record, title: str, axes: Axes) -> None:
         for rung in rungs
     ]
     _bars(axes, speedups, notes, _rung_colours(ladders[title]), f"{title}: speed against two loops")
-    _span(axes, [rung["speedup"] for ladder in ladders.values() for rung in ladder.values()], 0.85)
+    _span(axes, [rung["speedup"] for ladder in ladders.values() for rung in ladder.values()], room)
 
 
 def _rates(results: Record, title: str, axes: Axes) -> None:
@@ -168,24 +168,22 @@ def _rates(results: Record, title: str, axes: Axes) -> None:
         note.set_bbox({"color": "white", "pad": 0.5})
 
 
-def _time_lines(axes: Axes, x: Sequence[int], series: Record, notes: Record | None = None) -> None:
-    """Medians, with bars from the fastest run to the slowest."""
+def _time_lines(axes: Axes, x: Sequence[int], series: Record, labels: dict[str, str]) -> None:
+    """Medians, with bars from fastest to slowest. In `labels`, {} is the usual label."""
     for name, (label, colour) in _LINES.items():
         if name in series:
             middle, low, high = (
                 np.array([timing[key] for timing in series[name]])
                 for key in ("seconds", "fastest", "slowest")
             )
-            note = (notes or {}).get(name, "")
+            label = labels.get(name, "{}").format(label)
             spread = [middle - low, high - middle]
-            axes.errorbar(
-                x, middle, spread, fmt="o-", color=colour, label=label + note, elinewidth=1
-            )
+            axes.errorbar(x, middle, spread, fmt="o-", color=colour, label=label, elinewidth=1)
     _log_axis(axes.xaxis, "{:,.0f}".format, x)
     axes.set_yscale("log")
-    low, high = axes.get_ylim()
-    widening = max(1, 10 * low / high) ** 0.5  # Under a decade, noise would look like a trend.
-    axes.set_ylim(low / widening, high * widening)
+    bottom, top = axes.get_ylim()
+    widening = max(1, 10 * bottom / top) ** 0.5  # Under a decade, noise would look like a trend.
+    axes.set_ylim(bottom / widening, top * widening)
     _log_axis(axes.yaxis, _time_tick)
     axes.grid(axis="y")
 
@@ -207,7 +205,8 @@ def _legend_above(axes: Axes, title: str, columns: int = 2) -> None:
 
 
 def _growth(growth: Record, phase: str, axes: Axes) -> None:
-    _time_lines(axes, growth["rows"], growth[phase])
+    labels = {"numpy_no_loops": "NumPy"} if phase == "train" else {}
+    _time_lines(axes, growth["rows"], growth[phase], labels)
     every = [t for part in ("train", "test") for line in growth[part].values() for t in line]
     axes.set_ylim(min(t["fastest"] for t in every) / 2, max(t["slowest"] for t in every) * 2)
     _log_axis(axes.yaxis, _time_tick)
@@ -216,8 +215,8 @@ def _growth(growth: Record, phase: str, axes: Axes) -> None:
 
 
 def _sweep(sweep: Record, name: str, axes: Axes) -> None:
-    notes = {m: f": exponent {e:.2f}" for m, e in sweep["exponents"].items() if e is not None}
-    _time_lines(axes, sweep["values"], sweep["times"], notes)
+    labels = {m: f"{{}}: exponent {e:.2f}" for m, e in sweep["exponents"].items() if e is not None}
+    _time_lines(axes, sweep["values"], sweep["times"], labels)
     axes.set_xlabel(name if name == "k" else name.capitalize())
     _legend_above(axes, f"Test time against {name}", columns=1)
 

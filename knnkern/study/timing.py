@@ -83,7 +83,9 @@ def time_queries(
 
     A scaled time counts the call's fixed cost once. `most` caps the queries of one call.
     """
-    size, trial, base = grow(run, min(total, max(most or total, 2 * step)), seconds / 4, step)
+    size, trial, base = grow(
+        run, min(total, max(total if most is None else most, 2 * step)), seconds / 4, step
+    )
     timing, result = repeat(functools.partial(run, size), seconds * 3 / 4, trial)
     if size < total:
         proportional = timing["seconds"] / size
