@@ -1,6 +1,6 @@
 """Race the estimators and select_k against scikit-learn, and print a Markdown table.
 
-Usage: python asv_bench/race_estimators.py [--data cifar10_cs231n.npz] [--repeats N]
+Usage: python -m asv_bench.race_estimators [--data cifar10_cs231n.npz] [--repeats N]
 """
 
 import argparse

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from sklearn import neighbors
+from sklearn import clone, neighbors
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import knnkern
@@ -55,12 +55,15 @@ def both(name, **params):
     return [getattr(module, name)(**copy.deepcopy(params)) for module in (knnkern, neighbors)]
 
 
-def answer(model, rows, queries):
+def fit_and_answer(model, rows, queries):
+    return answer(model.fit(rows, LABELS[: rows.shape[0], 0]), queries)
+
+
+def answer(model, queries):
     """What each kind of estimator is mainly for, as a dense array."""
-    model.fit(rows, LABELS[: rows.shape[0], 0])
-    if hasattr(model, "negative_outlier_factor_"):
+    if hasattr(model, "fit_predict"):
         return model.negative_outlier_factor_
-    for method in ("predict_proba", "predict", "transform", "kneighbors_graph"):
+    for method in ("predict_proba", "score_samples", "predict", "transform", "kneighbors_graph"):
         if hasattr(model, method):
             result = getattr(model, method)(queries)
             return result.toarray() if sparse.issparse(result) else result
@@ -91,7 +94,7 @@ def test_parameters_are_scikit_learns(name):
 @pytest.mark.filterwarnings("ignore:Duplicate values")
 def test_the_engine_runs_for_every_metric(searches, name, metric):
     model = getattr(knnkern, name)(metric=metric, p=3 if metric == "minkowski" else 2)
-    answer(model, BYTES, BYTES[:3])
+    fit_and_answer(model, BYTES, BYTES[:3])
     assert searches == ["search_radius" if name.startswith("Radius") else "search"]
     assert (model.metric, model.effective_metric_, model.algorithm) == (metric, metric, "auto")
 
@@ -112,7 +115,7 @@ def test_neighbours_equal_the_oracle(metric, algorithm):
 def test_results_equal_scikit_learns(searches, name, algorithm, params):
     ours, theirs = both(name, algorithm=algorithm, **params)
     theirs.algorithm = "kd_tree"
-    assert_allclose(answer(ours, ROWS, QUERIES), answer(theirs, ROWS, QUERIES))
+    assert_allclose(fit_and_answer(ours, ROWS, QUERIES), fit_and_answer(theirs, ROWS, QUERIES))
     assert len(searches) == 1
     public = [{key for key in vars(model) if key[0] != "_"} for model in (ours, theirs)]
     assert public[0] == public[1] | {"device"}
@@ -169,7 +172,7 @@ def test_other_metrics_go_to_scikit_learn(searches, name, params):
     ours, theirs = both(name, **params)
     if name.startswith("Radius"):
         ours.radius = theirs.radius = 1.5
-    assert_allclose(answer(ours, ROWS, QUERIES), answer(theirs, ROWS, QUERIES))
+    assert_allclose(fit_and_answer(ours, ROWS, QUERIES), fit_and_answer(theirs, ROWS, QUERIES))
     assert not searches
 
 
@@ -184,8 +187,8 @@ def test_other_metrics_go_to_scikit_learn(searches, name, params):
     ],
 )
 def test_sparse_and_precomputed_input_is_honoured(name, metric, rows, queries):
-    expected = answer(getattr(neighbors, name)(), ROWS, QUERIES)
-    assert_allclose(answer(getattr(knnkern, name)(metric=metric), rows, queries), expected)
+    expected = fit_and_answer(getattr(neighbors, name)(), ROWS, QUERIES)
+    assert_allclose(fit_and_answer(getattr(knnkern, name)(metric=metric), rows, queries), expected)
 
 
 def test_fitting_on_a_tree_or_an_estimator():
@@ -223,7 +226,27 @@ def test_cuda_refuses_sparse_queries_and_a_model_fitted_by_scikit_learn():
 )
 def test_settings_reach_the_index(monkeypatch, n_jobs, n_threads):
     seen = {}
+
+    def record(rows, **options):
+        seen.update(options)
+        return knnkern.Index(rows)
+
     monkeypatch.setattr("knnkern.estimators._routing.resolve_threads", lambda: 8)
-    monkeypatch.setattr("knnkern.estimators._base.Index", lambda rows, **kw: seen.update(kw))
-    knnkern.NearestNeighbors(n_jobs=n_jobs, device="cuda", algorithm="brute").fit(ROWS)
+    monkeypatch.setattr("knnkern.estimators._base.Index", record)
+    model = knnkern.NearestNeighbors(n_jobs=n_jobs, device="cuda", algorithm="brute").fit(ROWS)
     assert (seen["n_threads"], seen["device"], seen["algorithm"]) == (n_threads, "cuda", "brute")
+    model.set_params(n_jobs=5, device="cpu").kneighbors(QUERIES)
+    assert (seen["n_threads"], seen["device"]) == (5, "cpu")
+
+
+def test_a_subclass_written_for_scikit_learn_still_works(searches):
+    class Nearest(knnkern.KNeighborsClassifier):
+        def __init__(self, metric="l1"):
+            super().__init__(1, metric=metric)
+
+        def kneighbors(self, X=None, n_neighbors=None, return_distance=True):
+            return super().kneighbors(X[::-1], n_neighbors, return_distance)
+
+    predicted = clone(Nearest()).fit(ROWS, LABELS).predict(ROWS)
+    assert_array_equal(predicted, LABELS[::-1])
+    assert searches == ["search"]

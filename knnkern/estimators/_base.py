@@ -64,6 +64,9 @@ def raise_in_both_wordings(error: ValueError, model: Any, X: Any) -> NoReturn:
 class EngineEstimator:
     """Goes before a scikit-learn neighbour estimator in the bases, and keeps an Index for it."""
 
+    # For a subclass whose __init__ was written for scikit-learn, and sets each parameter itself.
+    device = "cpu"
+    _given_dtype: str | None = None
     # None where scikit-learn's own search is in use, and before fitting.
     _index_settings: dict[str, Any] | None = None
     # The Index, after the (n_jobs, device) that it was built for.
@@ -113,19 +116,31 @@ class EngineEstimator:
             return
         self._index_settings = settings
         try:
-            self._index()
+            index = self._index(copy=True)
         except ValueError as error:
-            raise_in_both_wordings(error, self, self._fit_X)
+            raise_in_both_wordings(error, self, self._rows)
+        # Share the Index's copy, so that the rows are held once and the caller may edit X.
+        self._rows, self._given_dtype = index.__getstate__()["rows"], self._rows.dtype.str
 
-    def _index(self: Any) -> Index:
+    @property
+    def _fit_X(self) -> Any:
+        """The rows as the parent stored them; the Index may keep their values in a smaller type."""
+        if self._given_dtype is None:
+            return self._rows
+        return self._rows.astype(self._given_dtype, copy=False)
+
+    @_fit_X.setter
+    def _fit_X(self, rows: Any) -> None:
+        self._rows = rows
+        self._given_dtype = None
+
+    def _index(self: Any, copy: bool = False) -> Index:
         """The Index, built anew after unpickling or a change of `n_jobs` or `device`."""
         wanted = (self.n_jobs, self.device)
         if self._built is None or self._built[0] != wanted:
             n_threads = _routing.threads_for(self.n_jobs)
-            index = Index(
-                self._fit_X, **self._index_settings, n_threads=n_threads, device=self.device
-            )
-            self._built = (wanted, index)
+            options = {"n_threads": n_threads, "device": self.device, "copy": copy}
+            self._built = (wanted, Index(self._rows, **self._index_settings, **options))
         return self._built[1]
 
     def _targets(self: Any) -> NDArray[Any]:
@@ -133,7 +148,7 @@ class EngineEstimator:
         return self._y
 
     def __getstate__(self) -> dict[str, Any]:
-        # The Index is left out: the rows are already in the parent's state.
+        # The Index is left out: its rows are in the state already.
         state = dict(super().__getstate__())  # type: ignore[call-overload]
         state.pop("_built", None)
         return state | {"_knnkern_format": PICKLE_FORMAT}
