@@ -22,7 +22,8 @@ METRICS = [
     ("minkowski", 3),
     ("minkowski", 150),
 ]
-ROUTES = ["auto", "tree", "bytes", "singles", "doubles", "direct", "split_rows"]
+SCREENS = ["tree", "bytes", "singles", "doubles"]
+ROUTES = ["auto", *SCREENS, "direct", "split_rows"]
 
 
 def algorithm_for(route, metric):

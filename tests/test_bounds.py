@@ -1,0 +1,66 @@
+"""No screen's lower bound exceeds a true distance.
+
+A radius of exactly one row's distance leaves the screen no room: if its bound for that row is
+even one rounding too high, the row is lost.
+"""
+
+import numpy as np
+import pytest
+
+import knnkern
+from tests import hostile, oracle
+from tests.compare import above_underflow, may_underflow
+from tests.routes import METRICS, SCREENS, algorithm_for, assert_same, forced
+
+
+def assert_every_row_is_kept(index, queries, matrix, mask=None):
+    radii = matrix if mask is None else matrix[:, mask]
+    rows = np.arange(matrix.shape[1]) if mask is None else np.flatnonzero(mask)
+    _, found, offsets = index.search_radius(
+        np.repeat(queries, len(rows), axis=0), radii.ravel(), mask=mask
+    )
+    kept = found == np.repeat(np.tile(rows, len(queries)), np.diff(offsets))
+    assert np.count_nonzero(kept) == radii.size
+
+
+@pytest.mark.parametrize(("metric", "p"), METRICS)
+def test_a_radius_at_a_rows_distance_keeps_it(isa, metric, p):
+    rng = np.random.default_rng(0)
+    for seed, kind in enumerate(hostile.KINDS):
+        for n_features in (1, int(rng.choice([2, 3, 9, 40]))):
+            query_kind = rng.choice(list(hostile.QUERY_KINDS))
+            data, queries = hostile.make(seed, kind, (50, n_features), 1)
+            others = hostile.make(seed, kind, (50, n_features), 1, query_kind)[1]
+            queries = np.concatenate([queries, others])
+            matrix = oracle.distances(queries, data, metric, p)
+            for route in SCREENS:
+                with forced(route), may_underflow(metric, data, queries):
+                    index = knnkern.Index(data, metric, p, algorithm_for(route, metric))
+                    assert_every_row_is_kept(index, queries, above_underflow(matrix, metric))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
+@pytest.mark.parametrize("kind", ["line", "low_rank", "bytes", "byte_extremes", "outliers"])
+def test_the_screens_of_large_data(isa, kind, metric):
+    """From this size on, some levels use 7-bit codes."""
+    data, queries = hostile.make(1, kind, (8300, 35), 2)
+    matrix = oracle.distances(queries, data, metric)
+    with forced("bytes"):
+        index = knnkern.Index(data, metric, algorithm="brute")
+        assert_every_row_is_kept(index, queries, matrix, np.arange(len(data)) % 83 == 0)
+        assert_same(index.search(queries, 20), oracle.nearest(matrix, 20))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "inner_product", "hamming_bits"])
+@pytest.mark.parametrize("n_features", [24576, 24577, 70000])
+def test_byte_sums_do_not_overflow(isa, n_features, metric):
+    data = np.zeros((50, n_features), np.uint8)
+    data[1::2] = 255
+    data[:, :50] ^= np.tri(50, dtype=np.uint8)
+    queries = data[:3]
+    matrix = oracle.distances(queries, data[:4], metric)
+    with forced("bytes"):
+        index = knnkern.Index(data, metric)
+        found = index.search(queries, 4, mask=np.arange(50) < 4)
+    assert_same(found, oracle.nearest(matrix, 4))
+    np.testing.assert_array_equal(knnkern.pairwise_distances(queries, data[:4], metric), matrix)

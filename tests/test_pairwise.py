@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+import knnkern
+from knnkern import pairwise
+from tests import hostile, oracle
+from tests.compare import assert_meets_contract
+from tests.routes import METRICS
+
+KINDS = [("offset", "f8"), ("clusters", "f4"), ("sparse", "f4"), ("bytes", "u1"), ("bytes", "f8")]
+
+
+@pytest.mark.parametrize(("metric", "p"), METRICS[:9])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_one_input_meets_the_contract_and_is_symmetric(isa, dtype, metric, p):
+    for seed, (kind, held_as) in enumerate(KINDS):
+        rows = hostile.make(seed, kind, (70, 21), 0, dtype=held_as)[0]
+        rows[5], rows[69] = 0, rows[3]
+        found = knnkern.pairwise_distances(rows, metric=metric, p=p, dtype=dtype)
+        assert found.dtype == dtype
+        assert_meets_contract(found, oracle.distances(rows, rows, metric, p), rows, rows, metric)
+        np.testing.assert_array_equal(found, found.T)
+        if metric != "inner_product":
+            assert found[3, 3] == found[3, 69] == 0
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_long_sums_of_equal_terms(isa, dtype, metric):
+    """Their rounding errors do not cancel."""
+    levels = np.random.default_rng(0).uniform(-1, 1, (12, 1))
+    rows = np.repeat(levels, 9001, axis=1).astype(dtype)
+    found = knnkern.pairwise_distances(rows[:3], rows, metric, dtype=dtype)
+    assert_meets_contract(found, oracle.distances(rows[:3], rows, metric), rows[:3], rows, metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_float32_squares_beyond_float32(isa, scale, metric):
+    rows = (hostile.make(1, "normal", (20, 9), 0)[0] * scale).astype(np.float32)
+    found = knnkern.pairwise_distances(rows, metric=metric, dtype=np.float32)
+    assert_meets_contract(found, oracle.distances(rows, rows, metric), rows, rows, metric)
+
+
+@pytest.mark.parametrize("shape", [(2100, 70), (9, 3000), (300, 300)])
+@pytest.mark.parametrize("kind", ["normal", "bytes"])
+def test_blocks_and_threads_change_nothing(isa, kind, shape):
+    data, queries = hostile.make(2, kind, (shape[1], 30), shape[0])
+    found = knnkern.pairwise_distances(queries, data, n_threads=1)
+    expected = oracle.distances(queries[::8], data)
+    assert_meets_contract(found[::8], expected, queries[::8], data, "euclidean")
+    np.testing.assert_array_equal(knnkern.pairwise_distances(queries, data, n_threads=3), found)
+
+
+@pytest.mark.parametrize("layout", [name for name in hostile.LAYOUTS if name != "read_only"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("shape", [(150, 9), (9, 150)])
+def test_out_of_any_layout(monkeypatch, shape, dtype, layout):
+    monkeypatch.setattr(pairwise, "STAGING_CELLS", 500)
+    data, queries = hostile.make(3, "normal", (shape[1], 4), shape[0])
+    out = hostile.LAYOUTS[layout](np.full(shape, np.nan, dtype))
+    assert knnkern.pairwise_distances(queries, data, out=out) is out
+    assert_meets_contract(out, oracle.distances(queries, data), queries, data, "euclidean")
+
+
+def test_out_in_a_file(tmp_path):
+    data, queries = hostile.make(4, "normal", (200, 4), 30)
+    out = np.lib.format.open_memmap(tmp_path / "out.npy", "w+", np.float32, (30, 200))
+    knnkern.pairwise_distances(queries, data, out=out).flush()
+    found = np.load(tmp_path / "out.npy")
+    assert_meets_contract(found, oracle.distances(queries, data), queries, data, "euclidean")
+
+
+def test_nothing_is_written_around_out(isa):
+    frame = np.full((9, 75), -1.0)
+    data, queries = hostile.make(5, "normal", (67, 4), 7)
+    knnkern.pairwise_distances(queries, data, out=frame[1:8, 3:70])
+    assert np.count_nonzero(frame == -1) == frame.size - 7 * 67
+
+
+SQUARE = np.eye(4)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dtype": np.float16}, "float64 or float32"),
+        ({"out": np.zeros((4, 4), int)}, "float64 or float32"),
+        ({"out": np.zeros((4, 3))}, r"\(4, 4\).*\(4, 3\)"),
+        ({"out": np.zeros((4, 4)), "dtype": np.float32}, "float32.*float64"),
+        ({"out": np.broadcast_to(0.0, (4, 4))}, "read-only"),
+        ({"out": SQUARE.T}, "overlaps"),
+        ({"out": [[0.0] * 4] * 4}, "NumPy array"),
+        ({"data": SQUARE * 1e39, "dtype": np.float32}, "range of float32"),
+    ],
+)
+def test_bad_outputs(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        knnkern.pairwise_distances(SQUARE, **options)
+
+
+def test_a_bad_value_leaves_out_untouched():
+    data = np.ones((5000, 2))
+    data[-1] = np.nan
+    out = np.full((4, 5000), -1.0)
+    with pytest.raises(ValueError, match="row 4999"):
+        knnkern.pairwise_distances(data[:4], data, out=out)
+    assert (out == -1).all()
