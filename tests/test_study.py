@@ -141,4 +141,4 @@ def test_batched_rungs_are_never_scaled_from_a_handful_of_queries():
         model = method.train(data.X_train, "euclidean")
         timed[name] = methods.time_test(method, model, data, "euclidean", 1, seconds=0)[0]
     assert timed.pop("numpy_one_loop")["scaled"]
-    assert [timing["queries"] for timing in timed.values()] == [200] * 3
+    assert [timing["queries"] for timing in timed.values()] == [128] * 3

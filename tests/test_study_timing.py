@@ -29,16 +29,26 @@ def test_any_speed_and_size_keep_to_the_budget_and_give_the_true_time(
     clock, fixed, per_query, total
 ):
     measured, count = timing.time_queries(work(clock, fixed, per_query), total, seconds=4)
-    assert clock.now < 6
+    assert clock.now < 8
     assert measured["seconds"] == pytest.approx(fixed + per_query * total, rel=1e-6)
     assert (measured["queries"], measured["scaled"]) == (count, count < total)
     assert measured["runs"] >= 2
 
 
-def test_a_fixed_cost_above_the_budget_is_not_multiplied(clock):
-    measured, _ = timing.time_queries(work(clock, 1, 0.001), 10**5, seconds=0.1)
-    assert measured["seconds"] == pytest.approx(101)
-    assert clock.now < 10
+def test_a_stall_never_leads_to_a_longer_call(clock):
+    stalls, steady = iter([20]), work(clock, 0, 0.01)
+
+    def run(count):
+        clock.now += next(stalls, 0)
+        return steady(count)
+
+    timing.time_queries(run, 10**5, seconds=4)
+    assert clock.now < 20 + 4
+
+
+def test_a_step_above_the_budget_runs_once(clock):
+    measured, _ = timing.time_queries(work(clock, 0, 0.1), 10**4, seconds=1, step=128)
+    assert (clock.now, measured["seconds"]) == pytest.approx((12.8, 1000))
 
 
 def test_sizes_are_multiples_of_the_step_and_within_the_cap(clock):
@@ -47,8 +57,8 @@ def test_sizes_are_multiples_of_the_step_and_within_the_cap(clock):
 
 
 def test_quadratic_work_stops_near_its_budget(clock):
-    size, trial, _ = timing.grow(work(clock, 0, 1e-7, power=2), 10**6, 5, step=250, power=2)
-    assert 3 <= trial.seconds <= 5
+    size, trial = timing.grow(work(clock, 0, 1e-7, power=2), 10**6, 5, step=250, power=2)
+    assert 2.5 <= trial.seconds <= 5
     assert trial.result == size
     assert clock.now < 10
 

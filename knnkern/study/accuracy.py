@@ -52,13 +52,14 @@ def measure_k(study: Study) -> Record:
         limit = n_rows * (_FOLDS - 1) // _FOLDS
         return _k_curve(head(data, n_rows), [k for k in _K_VALUES if k <= limit], KFold(_FOLDS))
 
-    curve = grow(validate, len(data.X_train), seconds, step=250, power=2).trial.result
-    tested = grow(
+    _, (_, curve) = grow(validate, len(data.X_train), seconds, step=250, power=2)
+    n_tested, tested = grow(
         lambda count: _accuracy(head(data, curve["rows"], count), curve["best_k"]),
         len(data.X_test),
         seconds / 3,
+        step=100,
     )
-    curve |= {"test_accuracy": tested.trial.result, "test_rows": tested.size}
+    curve |= {"test_accuracy": tested.result, "test_rows": n_tested}
     return {"data": curve, "iris": _k_curve(_iris(), _IRIS_K_VALUES, 10)}
 
 
@@ -86,15 +87,17 @@ def measure_metrics(study: Study) -> Record:
             scores["L2, standardised"] = _accuracy(data.standardized(), study.k)
         return scores
 
-    compared = grow(compare, len(sample.X_test), 10 * study.budget.point_seconds, step=100)
+    n_compared, compared = grow(
+        compare, len(sample.X_test), 10 * study.budget.point_seconds, step=100
+    )
     norms = {
         title: knnkern.pairwise_distances([[0] * 4], _NORM_EXAMPLE, metric=_METRICS[title])
         for title in ("L1", "L2")
     }
     return {
         "rows": len(sample.X_train),
-        "queries": compared.size,
-        "accuracy": compared.trial.result,
+        "queries": n_compared,
+        "accuracy": compared.result,
         "norm_example": {"points": _NORM_EXAMPLE} | {t: d[0].tolist() for t, d in norms.items()},
     }
 

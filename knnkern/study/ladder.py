@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from knnkern._engine.threads import resolve_threads, run_tasks, split
 from knnkern.loops.numba_rungs import compile_loops
-from knnkern.study.methods import MATRIX_CELLS, methods, time_test
+from knnkern.study.methods import matrix_queries, methods, time_test
 from knnkern.study.plan import Study
 from knnkern.study.timing import Record, clock, grow, repeat
 
@@ -42,7 +42,9 @@ def measure_ladder(study: Study) -> Record:
 def _measure_metric(study: Study, title: str) -> dict[str, Record]:
     data, metric, seconds = study.data, METRICS[title], study.budget.rung_seconds
     study.step(f"{title}: the exact answer")
-    exact = _exact_distances(data.X_test, data.X_train, metric, seconds * 1.25)
+    exact = _exact_distances(
+        data.X_test[: matrix_queries(data)], data.X_train, metric, seconds * 1.25
+    )
 
     @functools.lru_cache(maxsize=1)  # The matrix rungs all train alike.
     def trained(train: Any) -> tuple[Record, Any]:
@@ -87,8 +89,8 @@ def _exact_distances(
         measure = functools.partial(cdist, XB=data, metric=_SCIPY_NAMES[metric])
         return np.concatenate(run_tasks(measure, parts, n_threads))
 
-    most = min(len(queries), max(1, MATRIX_CELLS // len(data)))
-    return grow(first, most, seconds, step=n_threads).trial.result
+    _, trial = grow(first, len(queries), seconds, step=n_threads)
+    return trial.result
 
 
 def count_agreeing(indices: NDArray[np.int64], exact: NDArray[np.float64]) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern._engine.threads import resolve_threads, run_tasks
-from knnkern.study.methods import MATRIX_CELLS, classify, methods
+from knnkern.study.methods import classify, matrix_queries, methods
 from knnkern.study.plan import Study
 from knnkern.study.timing import Record, grow, repeat
 
@@ -79,12 +79,12 @@ def traced(run: Callable[[], Any]) -> tuple[Any, int, int]:
 def measure_memory(study: Study) -> Record:
     data = study.data
     record: Record = {"loaded": data.X_train.nbytes}
-    count = min(len(data.X_test), max(1, MATRIX_CELLS // len(data.X_train)))
+    count = matrix_queries(data)
     for name in ("numpy_no_loops", "engine_search"):
         method = methods()[name]
         model, stored, _ = traced(functools.partial(method.train, data.X_train, "euclidean"))
         run = functools.partial(classify, method, model, data, "euclidean", study.k)
         if method.rung:
-            count = grow(run, count, 5 * study.budget.point_seconds).size
+            count, _ = grow(run, count, 5 * study.budget.point_seconds, step=100)
         record[name] = {"stored": stored, "test_peak": traced(functools.partial(run, count))[2]}
     return record | {"queries": count}

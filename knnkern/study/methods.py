@@ -16,7 +16,7 @@ from knnkern.loops import RUNGS, Rung
 from knnkern.study.timing import Record, time_queries
 
 # One call's distance matrix stays within 256 MB.
-MATRIX_CELLS = 2**25
+_MATRIX_CELLS = 2**25
 # A matrix product or a tile is far slower for each query until it has about this many.
 _BATCH = 128
 # Each rung's label, and the rung that it sets out to improve on.
@@ -88,16 +88,19 @@ def time_test(
     method: Method, model: Any, data: Dataset, metric: str, k: int, seconds: float
 ) -> tuple[Record, Answer]:
     """The time to classify every test row, and the answer for those that the budget allowed."""
-    most = MATRIX_CELLS // len(data.X_train) if method.rung else len(data.X_test)
+    most = matrix_queries(data) if method.rung else None
     run = functools.partial(classify, method, model, data, metric, k)
-    return time_queries(run, len(data.X_test), seconds, _query_step(method, metric, most), most)
+    return time_queries(run, len(data.X_test), seconds, _query_step(method, metric), most)
 
 
-def _query_step(method: Method, metric: str, most: int) -> int:
+def matrix_queries(data: Dataset) -> int:
+    """How many of the test rows one distance matrix may have."""
+    return min(len(data.X_test), max(1, _MATRIX_CELLS // len(data.X_train)))
+
+
+def _query_step(method: Method, metric: str) -> int:
     """The fewest queries on which the method runs at its true rate."""
-    if method.rung is None:
-        return _BATCH
     is_product = method.rung is RUNGS["numpy_no_loops"] and metric == "euclidean"
-    if is_product or method.rung is RUNGS["engine"]:
-        return min(_BATCH, max(1, most // 2))
+    if is_product or method.rung in (None, RUNGS["engine"]):
+        return _BATCH
     return numba.get_num_threads() if method.rung is RUNGS["numba_prange"] else 1
