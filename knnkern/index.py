@@ -13,7 +13,7 @@ from knnkern._engine import storage
 from knnkern._engine.memory import check_fits
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.neighbors import Flat, Nearest, concatenate
-from knnkern._engine.searching import NEIGHBOR_BYTES, Request
+from knnkern._engine.searching import NEIGHBOR_BYTES, Request, check_result_fits
 from knnkern._engine.segments import Settings
 from knnkern._engine.snapshot import Snapshot
 from knnkern._engine.threads import check_threads
@@ -190,7 +190,11 @@ class Index:
         if max_neighbors is not None:
             max_neighbors = check_k(max_neighbors, None, "max_neighbors")
         with _requests(snapshot, queries, max_neighbors, radius, mask, rows, progress) as requests:
-            return concatenate([snapshot.find_flat(request) for request in requests])
+            parts: list[Flat] = []
+            for request in requests:
+                parts.append(snapshot.find_flat(request))
+                check_result_fits(sum(len(part[0]) for part in parts))
+        return concatenate(parts)
 
     def add(self, rows: ArrayLike) -> NDArray[np.int64]:
         """Copy rows into the index, and return their indices. None is given out twice.

@@ -152,7 +152,7 @@ def find_flat(segments: tuple[Segment, ...], settings: Settings, request: Reques
         nonlocal n_found
         found = search.run_flat(*task)
         n_found += len(found[0])
-        _check_result(n_found)
+        check_result_fits(n_found)
         if request.advance:
             request.advance((task[1] - task[0]) / task[3])
         return found
@@ -164,7 +164,7 @@ def find_flat(segments: tuple[Segment, ...], settings: Settings, request: Reques
     return concatenate(run_tasks(run, tasks, n_threads, search.cancel))
 
 
-def _check_result(n_found: float) -> None:
+def check_result_fits(n_found: float) -> None:
     # Joining the parts holds the result twice.
     check_fits(
         2 * n_found * NEIGHBOR_BYTES,
@@ -191,7 +191,7 @@ def _longest_safe_stretch(
     )
     n_tried = len(trial.queries)
     mean = len(_start(segments, route, trial).run_flat(0, n_tried)[0]) / n_tried
-    _check_result(mean * len(queries))
+    check_result_fits(mean * len(queries))
     return max(1, min(longest, int(SAFE_RESULT_BYTES / (8 * NEIGHBOR_BYTES * (mean + 1)))))
 
 
@@ -206,5 +206,5 @@ def _stream(segments: tuple[Segment, ...], settings: Settings, request: Request)
         if k is not None and len(distances) == k * len(request.queries):
             request = request._replace(radii=distances[offsets[1:] - 1])
         found = _kernels.active.merge([found, find_flat((segment,), settings, request)], k)
-        _check_result(len(found[0]))
+        check_result_fits(len(found[0]))
     return found

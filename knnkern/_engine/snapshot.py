@@ -69,14 +69,21 @@ class Snapshot:
                 self._small_routes[size] = route
         if route is not None:
             try:
-                return _kernels.active.Search(self.segments, queries, k, route).run_all()
+                return self._in_range(
+                    _kernels.active.Search(self.segments, queries, k, route).run_all()
+                )
             except _kernels.active.BadValue:
                 pass
         return self.find_nearest(Request(queries, k))
 
+    def _in_range(self, found: Any) -> Any:
+        if self.settings.metric.name in ("sqeuclidean", "inner_product"):
+            _kernels.active.refuse_underflow(found[0])
+        return found
+
     def _naming_bad_values(self, find: Any, request: Request) -> Any:
         try:
-            return find(self.segments, self.settings, request)
+            return self._in_range(find(self.segments, self.settings, request))
         except _kernels.active.BadValue as error:
             unnamed = error
         if request.own is None:

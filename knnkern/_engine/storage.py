@@ -37,6 +37,9 @@ def write(
 ) -> None:
     """Write beside `path` and then rename, so that an earlier file is whole until the end."""
     target = Path(os.path.realpath(path))
+    if target.is_dir() or not target.parent.is_dir():
+        fault = IsADirectoryError if target.is_dir() else FileNotFoundError
+        raise fault(f"cannot save to {os.fspath(path)}; name a file in a folder that exists")
     draft = target.with_name(f".knnkern-{uuid.uuid4().hex}.tmp")
     text = json.dumps({"kind": "knnkern.Index", **header}).encode()
     shape, dtype = layout

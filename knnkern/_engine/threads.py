@@ -113,7 +113,11 @@ def run_tasks(
 
     while len(_workers) < n_helpers:
         worker = threading.Thread(target=_serve, args=(_requests,), name="knnkern", daemon=True)
-        worker.start()
+        try:
+            worker.start()
+        except RuntimeError:  # at a limit on threads, or at exit: the caller can do it all
+            del running[len(_workers) :]
+            break
         _workers.append(worker)
     try:
         for lock in running:

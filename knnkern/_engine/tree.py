@@ -29,14 +29,14 @@ def plant_tree(store: Any, n_threads: int) -> None:
     boxes = np.array(run_tasks(lambda rows: store.write_records(records, *rows), chunks, n_threads))
     longest = n_rows if n_threads == 1 else n_rows // (3 * n_threads)
     longest = max(min(longest, MAX_SUBTREE_CELLS // records.shape[1]), 1024)
-    (nodes,) = _grow(records, n_features, [(0, n_rows)], longest, 64, n_threads)
+    (nodes,) = _grow(store, records, [(0, n_rows)], longest, 64, n_threads)
     store.allocate_tree(nodes, np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)]))
     run_tasks(lambda rows: store.pack_tree(records, *rows), chunks, n_threads)
 
 
 def _grow(
+    store: Any,
     records: NDArray[np.float32],
-    n_features: int,
     stretches: list[tuple[int, int]],
     longest: int,
     levels_left: int,
@@ -48,16 +48,17 @@ def _grow(
         return stretch[1] - stretch[0] <= longest or not levels_left
 
     def grow(stretch: tuple[int, int]) -> NDArray[Any]:
-        return _kernels.active.grow_tree(records, n_features, *stretch, is_last(stretch))
+        return store.grow_tree(records, *stretch, is_last(stretch))
 
     trees = run_tasks(grow, stretches, n_threads)
-    roots = [i for i, stretch in enumerate(stretches) if not is_last(stretch)]
+    # A node of equal rows has no column, and no children.
+    roots = [i for i, tree in enumerate(trees) if not is_last(stretches[i]) and tree[0][0] >= 0]
     if roots:
         halves = []
         for i in roots:
             middle = int(trees[i]["middle"][0])
             halves += [(stretches[i][0], middle), (middle, stretches[i][1])]
-        below = _grow(records, n_features, halves, longest, levels_left - 1, n_threads)
+        below = _grow(store, records, halves, longest, levels_left - 1, n_threads)
         for i, left, right in zip(roots, below[::2], below[1::2], strict=True):
             trees[i]["right"] = 1 + len(left)
             trees[i] = np.concatenate([trees[i], left, right])

@@ -1,6 +1,5 @@
 """Checks on what users pass, and the errors that name the cause and the mend."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -65,6 +64,8 @@ def check_shape(shape: tuple[int, ...], name: str, like: tuple[int, ...] | None 
 
 
 def _as_array(values: Any, name: str) -> NDArray[Any]:
+    if values is None:
+        raise TypeError(f"{name} is None; for stored rows, use Index(data).search(None, k)")
     if hasattr(values, "tocsr"):
         raise TypeError(
             f"{name} is a sparse matrix; pass {name}.toarray(), or use an estimator such as "
@@ -139,9 +140,9 @@ def check_values(matrix: NDArray[Any], name: str, first_row: int = 0, bits: bool
 
 def check_k(k: Any, limit: int | None, name: str = "k", among: str = "rows") -> int:
     """Return `k` as an int from 1 to `limit`, the number of rows that may be returned."""
-    whole = hasattr(k, "__index__") and not isinstance(k, bool | np.bool_)
+    whole = isinstance(k, int | np.integer) and not isinstance(k, bool)
     if whole and k >= 1 and (limit is None or k <= limit):
-        return operator.index(k)
+        return int(k)
     span = "of 1 or more" if limit is None else f"from 1 to {limit}, the number of {among}"
     raise ValueError(f"{name} must be a whole number {span}; got {name}={k!r}")
 

@@ -2,6 +2,9 @@
 # those listed before it. Kernels are serial, take ranges and release the GIL.
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_RawFree as free
+from cpython.mem cimport PyMem_RawMalloc as malloc
+from cpython.mem cimport PyMem_RawRealloc as realloc
 from cpython.time cimport monotonic
 from libc.float cimport DBL_EPSILON, DBL_MIN, FLT_EPSILON
 from libc.math cimport INFINITY, fabs, floor, frexp, ldexp, nextafter, pow, sqrt
@@ -9,7 +12,7 @@ from libc.stdint cimport (
     INT32_MAX, INT32_MIN, int8_t, int16_t, int32_t, int64_t,
     uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
 )
-from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy, memset
 
 import numpy as np
@@ -21,6 +24,7 @@ cnp.import_array()
 include "support.pxi"
 include "rows.pxi"
 include "exact.pxi"
+include "sort.pxi"
 include "best.pxi"
 include "screen.pxi"
 include "bound.pxi"

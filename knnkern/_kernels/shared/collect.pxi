@@ -2,7 +2,9 @@
 #
 # A hit is only noted, with its score as a 32-bit key that keeps the scores' order. Now and then
 # the most promising are verified, which tightens the limit and so drops most of the others
-# unverified. Limits come from verified rows alone, since codes give only lower bounds.
+# unverified. Codes give only lower bounds, so a certain limit comes from verified rows alone.
+# A sharp screen saves that work by guessing the limit from the keys. The guess is checked against
+# the verified neighbours at the end, and a query whose guess was too low is searched again.
 
 cdef enum:
     MIN_CANDIDATES = 1024  # a query's buffer; it also holds four times k
@@ -26,7 +28,8 @@ cdef struct Query:
     Probe probe
     double slack
     double limit  # on scores, for the tile
-    double guess  # the pilot's limit, which has to prove right in the end
+    double guess
+    bint guessing
     int32_t key_limit
     int32_t* keys
     Py_ssize_t* rows
@@ -42,6 +45,7 @@ cdef struct Worker:
     const uint8_t* mask  # by index, or NULL
     const Segment* segment
     Screen screen
+    bint is_sharp  # scores estimate distances, rather than merely bound them
     bint in_order  # rows still to come have higher indices, so they lose ties
     double patience  # wasted verifications allowed for each row seen
     Py_ssize_t k, capacity, interval, rows_seen
@@ -72,10 +76,20 @@ cdef inline int32_t key_of(Precision precision, double score) noexcept nogil:
     if precision == BYTES:
         return whole_limit(score)
     if precision == SINGLES:
-        single.real = <float>score
+        single.real = <float>(score + 0.0)  # -0 would sort below +0
         return ordered(single.whole)
-    real.real = score
+    real.real = score + 0.0
     return ordered(<int32_t>(real.whole >> 32))
+
+
+cdef inline double highest_score(Precision precision, int32_t key) noexcept nogil:
+    cdef Bits32 single
+    cdef Bits64 real
+    if precision == BYTES:
+        return key
+    single.whole = ordered(key)
+    real.whole = <int64_t>single.whole * 0x100000000LL + (0xFFFFFFFFLL if key >= 0 else 0)
+    return single.real if precision == SINGLES else real.real
 
 
 cdef inline double limit_at(const Worker* w, const Query* q, double distance) noexcept nogil:
@@ -85,10 +99,33 @@ cdef inline double limit_at(const Worker* w, const Query* q, double distance) no
 cdef void refresh(const Worker* w, Query* q) noexcept nogil:
     """Bring the query's limits up to date with its verified neighbours."""
     cdef double distance = q.best.limit
-    q.limit = min(limit_at(w, q, distance), q.guess)
-    q.key_limit = key_of(w.screen.precision, q.limit + 0.0)  # -0 would sort below +0
-    if w.in_order and q.best.size >= w.k and (q.slack == 0 or distance == q.probe.nearest):
-        q.limit = min(q.limit, limit_at(w, q, nextafter(distance, -INFINITY)))
+    q.limit = INFINITY if distance == INFINITY else limit_at(w, q, distance)
+    q.key_limit = key_of(w.screen.precision, q.limit)
+    if w.in_order and q.best.n_sorted == w.k and (q.slack == 0 or distance == q.probe.nearest):
+        q.limit = limit_at(w, q, nextafter(distance, -INFINITY))
+    apply_guess(w, q)
+
+
+cdef inline void apply_guess(const Worker* w, Query* q) noexcept nogil:
+    q.limit = min(q.limit, q.guess)
+    q.key_limit = min(q.key_limit, key_of(w.screen.precision, q.guess))
+
+
+cdef double expected_limit(const Worker* w, const Query* q, int32_t key) noexcept nogil:
+    """The limit that the k-th neighbour is likely to set, if its key is this one."""
+    cdef const Screen* s = &w.screen
+    cdef double total = highest_score(s.precision, key) + q.probe.offset, excess = 2 * q.slack
+    if q.slack == 0:
+        return total - q.probe.offset
+    if s.precision == BYTES and s.norm != LARGEST and s.norm != PRODUCTS:
+        # Over many columns, rounding errors mostly cancel, so codes beat their worst case.
+        excess = q.slack * (1 + min(1, 4 / sqrt(w.ruler.n_features)))
+    if s.norm == SQUARES:
+        total += excess * (2 * sqrt(total) + excess)
+    else:
+        total += excess * (1.5 if s.norm == PRODUCTS else 1)
+    total += fabs(total) * 4 * tile_margin(s, &w.ruler)
+    return total - q.probe.offset if total < INFINITY else INFINITY
 
 
 cdef int begin_screen(
@@ -100,7 +137,8 @@ cdef int begin_screen(
     w.screen = shelf.screens[<int>precision]
     w.capacity = max(<Py_ssize_t>MIN_CANDIDATES, 4 * k)
     # The dearer a verification, the longer it pays to wait for better candidates.
-    w.interval = min(w.capacity // 2, 16 + k * (2 + w.ruler.n_features // 32))
+    w.interval = 16 + k * (2 + (w.ruler.n_features // 32 if precision == BYTES else 0))
+    w.is_sharp = w.ruler.metric != MINKOWSKI
     w.tile.n_words, w.tile.keep_all = w.screen.n_words, False
     cdef Py_ssize_t room = round_up(min(w.capacity, shelf.rows.n) + PANEL_ROWS + KEY_BLOCK, 16)
     # An odd number of cache lines keeps the tile's queries from evicting each other.
@@ -131,7 +169,9 @@ cdef int begin_query(Worker* w, Query* q) except -1 nogil:
     settle(&q.best, &w.buffers[SORT_BUFFER])
     q.slack = slack_of(&w.screen, &w.ruler, &q.probe)
     q.guess, q.count, q.wasted, q.gave_up = INFINITY, 0, 0, False
-    q.tighten_at = w.interval
+    q.tighten_at = min(w.capacity, w.interval)
+    # Rows outside the box are farther than their bytes say, so those guesses fail too often.
+    q.guessing = w.is_sharp and (w.screen.precision != BYTES or q.probe.exact)
     refresh(w, q)
     return 0
 
@@ -161,6 +201,15 @@ cdef inline void collect(
     q.count = count
 
 
+cdef inline int32_t count_up_to(const int32_t* keys, Py_ssize_t n, int32_t pivot) noexcept nogil:
+    """Counts in whole blocks, which `key_at_rank` has padded."""
+    cdef Py_ssize_t i
+    cdef int32_t count = 0
+    for i in range((n + KEY_BLOCK - 1) // KEY_BLOCK * (KEY_BLOCK // LANES)):
+        count += count_ones(at_most_i32((<const vi32*>keys)[i], pivot))
+    return count
+
+
 cdef int32_t key_at_rank(int32_t* keys, Py_ssize_t n, Py_ssize_t rank) noexcept nogil:
     """A key that `rank` of the keys, or a few more, do not exceed. Bisection vectorises."""
     cdef Py_ssize_t i, padded = (n + KEY_BLOCK - 1) & -KEY_BLOCK
@@ -170,14 +219,13 @@ cdef int32_t key_at_rank(int32_t* keys, Py_ssize_t n, Py_ssize_t rank) noexcept 
     for i in range(padded):
         low = min(low, keys[i])
         high = max(high, INT32_MIN if keys[i] == INT32_MAX else keys[i])
-    if low > high:
-        return INT32_MAX
+    if low > high or rank == 1:
+        return low
     high += 1
     while low < high:
-        middle, below = <int32_t>((<int64_t>low + high) >> 1), 0
-        for i in range(padded):
-            below += keys[i] <= middle
-        if <size_t>(below - rank) <= <size_t>(rank >> 3):
+        middle = <int32_t>((<int64_t>low + high) >> 1)
+        below = count_up_to(keys, n, middle)
+        if <size_t>(below - rank) <= <size_t>((rank + 4) >> 3):
             return middle
         low, high = (middle + 1 if below < rank else low), (high if below < rank else middle)
     return high
@@ -196,12 +244,23 @@ cdef int verify(Worker* w, Query* q, Py_ssize_t n) except -1 nogil:
 cdef int offer_chosen(Worker* w, Query* q, Py_ssize_t n) except -1 nogil:
     cdef Py_ssize_t i, taken = 0
     for i in range(n):
-        if w.distances[i] <= q.best.limit:
-            taken += offer(
-                &q.best, w.distances[i], index_of(w.segment, w.chosen[i]), &w.buffers[SORT_BUFFER]
-            )
-    q.wasted += n - taken
+        taken += offer(
+            &q.best, w.distances[i], index_of(w.segment, w.chosen[i]), &w.buffers[SORT_BUFFER]
+        )
+    q.wasted += n - min(taken, w.k)
     return 0
+
+
+cdef inline void drop_ruled_out(Query* q) noexcept nogil:
+    cdef Py_ssize_t i, kept = 0
+    cdef int32_t* keys = q.keys
+    cdef Py_ssize_t* rows = q.rows
+    cdef int32_t key, limit = q.key_limit
+    for i in range(q.count):
+        key = keys[i]
+        keys[kept], rows[kept] = key, rows[i]
+        kept += key <= limit
+    q.count = kept
 
 
 cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
@@ -230,19 +289,8 @@ cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
     if q.best.size >= w.k:
         settle(&q.best, &w.buffers[SORT_BUFFER])
     refresh(w, q)
-    pivot, count = q.key_limit, 0
-    for i in range(kept):
-        key = keys[i]
-        keys[count], rows[count] = key, rows[i]
-        count += key <= pivot
-    q.count = count
+    drop_ruled_out(q)
     return 0
-
-
-cdef inline int32_t pivot_for(Query* q, Py_ssize_t n_wanted) noexcept nogil:
-    if q.count <= n_wanted + n_wanted // 4 + 2:
-        return INT32_MAX
-    return key_at_rank(q.keys, q.count, n_wanted)
 
 
 cdef inline bint should_give_up(const Worker* w, Query* q, Py_ssize_t n_doubtful) noexcept nogil:
@@ -255,20 +303,52 @@ cdef inline bint should_give_up(const Worker* w, Query* q, Py_ssize_t n_doubtful
     return q.gave_up
 
 
-cdef int tighten(Worker* w, Query* q, bint to_the_end) except -1 nogil:
-    """Verify the k most promising candidates, or at the end all that are not ruled out."""
-    cdef Py_ssize_t n_wanted = w.k
-    cdef int32_t pivot = pivot_for(q, n_wanted)
-    if not to_the_end and w.k < UNLIMITED:
-        pivot = min(pivot, key_of(
-            w.screen.precision, score_limit(&w.screen, &w.ruler, &q.probe, 0, q.best.limit)
-        ))
-    verify_up_to(w, q, pivot)
-    if should_give_up(w, q, 0):
-        return 0
-    if to_the_end or q.count > w.capacity // 2:
-        while q.count and not should_give_up(w, q, q.count):
-            n_wanted = max(4 * n_wanted, 32)
-            verify_up_to(w, q, pivot_for(q, n_wanted))
-    q.tighten_at = q.count + w.interval
+cdef int drain(Worker* w, Query* q) except -1 nogil:
+    """Verify every candidate that is not ruled out on the way, the most promising first."""
+    cdef Py_ssize_t n_wanted = w.k, n_free
+    cdef int32_t pivot, wider
+    # This many verifications cost no more than another round of choosing and sorting.
+    n_free = <Py_ssize_t>((120 + 8 * min(w.k, q.count)) / measuring_time(&w.ruler, 1))
+    while q.count:
+        pivot = INT32_MAX
+        if q.count > n_wanted + n_free:
+            pivot = key_at_rank(q.keys, q.count, n_wanted)
+            if w.is_sharp and not q.probe.exact:
+                wider = key_of(w.screen.precision, expected_limit(w, q, pivot))
+                if count_up_to(q.keys, q.count, wider) <= n_wanted + n_free:
+                    pivot = wider
+        verify_up_to(w, q, pivot)
+        if should_give_up(w, q, q.count):
+            break
+        n_wanted = max(4 * n_wanted, 32)
     return 0
+
+
+cdef int tighten(Worker* w, Query* q) except -1 nogil:
+    """Lower the limit part way through the rows, by the k most promising candidates."""
+    cdef int32_t pivot
+    if q.count >= w.k:
+        pivot = key_at_rank(q.keys, q.count, w.k)
+        if q.guessing:
+            q.guess = min(q.guess, expected_limit(w, q, pivot))
+            apply_guess(w, q)
+            drop_ruled_out(q)
+        else:
+            # Those that only the slack keeps in can wait: most will be ruled out unverified.
+            verify_up_to(w, q, min(pivot, key_of(
+                w.screen.precision, score_limit(&w.screen, &w.ruler, &q.probe, 0, q.best.limit)
+            )))
+    if not should_give_up(w, q, 0) and q.count > w.capacity // 2:
+        drain(w, q)
+    q.tighten_at = min(w.capacity, q.count + max(w.interval, q.count // 2))
+    return 0
+
+
+cdef int guessed_wrong(Worker* w, Query* q) except -1 nogil:
+    """After `drain`: if the guess hid rows that could count, start the query again without it."""
+    if q.gave_up or q.guess == INFINITY or limit_at(w, q, q.best.limit) <= q.guess:
+        return False
+    forget_from(&q.best, w.segment.first_index)
+    begin_query(w, q)
+    q.guessing = False
+    return True

@@ -71,23 +71,30 @@ cdef inline double fold(Norm norm, vf64* sums) noexcept nogil:
     return fold_f64(sums[0])
 
 
-cdef inline double reduce(
-    Norm norm, const double* query, const cell* x, Py_ssize_t n
+cdef inline double reduce_divided(
+    Norm norm, const double* query, const cell* x, Py_ssize_t n, double divisor
 ) noexcept nogil:
     cdef vf64[SUM_VECTORS] sums
+    cdef vf64 divisors = splat_f64(divisor)
     cdef Py_ssize_t j = 0
     cdef int i
     for i in range(SUM_VECTORS):
         sums[i] = splat_f64(0)
     while j + N_SUMS <= n:
         for i in range(SUM_VECTORS):
-            sums[i] = add_term(norm, sums[i], query + j, load(x + j))
+            sums[i] = add_term(norm, sums[i], query + j, load(x + j) / divisors)
             j += WIDE_LANES
     if j < n:
         for i in range(SUM_VECTORS):
-            sums[i] = add_term(norm, sums[i], query + j, load_up_to(x + j, n - j))
+            sums[i] = add_term(norm, sums[i], query + j, load_up_to(x + j, n - j) / divisors)
             j += WIDE_LANES
     return fold(norm, sums)
+
+
+cdef inline double reduce(
+    Norm norm, const double* query, const cell* x, Py_ssize_t n
+) noexcept nogil:
+    return reduce_divided(norm, query, x, n, 1)
 
 
 cdef inline double own_squares(const cell* x, Py_ssize_t n) noexcept nogil:
@@ -180,16 +187,17 @@ cdef bint products_underflow(const Ruler* ruler, const cell* x) noexcept nogil:
 
 cdef double cosine(Ruler* ruler, const cell* x, double cutoff) noexcept nogil:
     cdef Py_ssize_t n = ruler.n_features
-    cdef double squares, estimate
-    if cutoff < 2:
-        # Without the divisions, the result is within the margin of the definition's.
-        squares = own_squares(x, n)
-        estimate = 1 - reduce(PRODUCTS, ruler.query, x, n) / sqrt(squares)
-        if squares >= TINY_SUM and estimate - (n + 64) * 4 * DBL_EPSILON > cutoff:
-            return 3
-    if not normalise(x, n, ruler.row) or ruler.query_is_zero:
-        return 1
-    return finish(COSINE, reduce(SQUARES, ruler.query, ruler.row, n), n)
+    cdef double squares = own_squares(x, n), length = sqrt(squares)
+    if squares < TINY_SUM or ruler.query_is_zero:
+        if not normalise(x, n, ruler.row) or ruler.query_is_zero:
+            return 1
+        return finish(COSINE, reduce(SQUARES, ruler.query, ruler.row, n), n)
+    # Without the divisions, the result is within this margin of the definition's.
+    if cutoff < 2 and (
+        1 - reduce(PRODUCTS, ruler.query, x, n) / length - (n + 64) * 4 * DBL_EPSILON > cutoff
+    ):
+        return 3
+    return finish(COSINE, reduce_divided(SQUARES, ruler.query, x, n, length), n)
 
 
 cdef inline int32_t power_below(float base, float p) noexcept nogil:
@@ -304,7 +312,9 @@ cdef void measure(
 
 
 cdef inline double measuring_time(const Ruler* ruler, Py_ssize_t n) noexcept nogil:
-    return n * (8 + ruler.n_features * (5 if ruler.metric == MINKOWSKI else 0.2))
+    return n * (6 + ruler.n_features * (
+        5 if ruler.metric == MINKOWSKI else 0.4 if ruler.metric == COSINE else 0.15
+    ))
 
 
 cdef void aim(Ruler* ruler, const Rows* queries, Py_ssize_t query, const Rows* at) noexcept nogil:
@@ -319,6 +329,22 @@ cdef void aim(Ruler* ruler, const Rows* queries, Py_ssize_t query, const Rows* a
     ruler.query_is_bytes = holds(at, U8) and narrow_to_bytes(ruler.query, n, ruler.query_bytes)
     if ruler.metric == COSINE:
         ruler.query_is_zero = not normalise(ruler.query, n, ruler.query)
+
+
+cdef double* as_measured(
+    const Ruler* ruler, const Rows* rows, Py_ssize_t row, double* out
+) noexcept nogil:
+    read_row(rows, row, out)
+    if ruler.metric == COSINE:
+        normalise(out, rows.n_features, out)
+    return out
+
+
+cdef bint is_twin(Ruler* ruler, const Rows* rows, Py_ssize_t row) noexcept nogil:
+    """Whether this row and the one in ruler.query are at the same distance from everything."""
+    return not memcmp(
+        ruler.query, as_measured(ruler, rows, row, ruler.row), rows.n_features * sizeof(double)
+    )
 
 
 cdef int check_rows(
@@ -353,3 +379,17 @@ def check(cnp.ndarray array):
             check_rows(&rows, 0, rows.n, scratch)
     finally:
         release(&buffer, 1)
+
+
+def refuse_underflow(cnp.ndarray distances):
+    """Raise if squares or products were too small for float64 to keep their order."""
+    cdef const double* values = <const double*>address(distances)
+    cdef Py_ssize_t i
+    cdef int found = 0
+    for i in range(cnp.PyArray_SIZE(distances)):
+        found |= (values[i] != 0) & (fabs(values[i]) < DBL_MIN)
+    if found:
+        raise ValueError(
+            "a distance is below the range of float64 (2.2e-308), so its order is lost; "
+            "rescale the data, or use metric='euclidean'"
+        )

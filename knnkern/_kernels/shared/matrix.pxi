@@ -56,16 +56,19 @@ cdef int write_line(
     cdef char* out = <char*>row_at(&f.out, query - f.first_query)
     out += (first - f.first_row) * f.out.itemsize
     cdef Py_ssize_t i
-    cdef int overflow = 0
+    cdef int out_of_range = 0
+    # The tolerance of the two angular metrics is absolute.
+    cdef double least = 0 if f.ruler.metric == COSINE or f.ruler.metric == INNER_PRODUCT else 1e-38
     if f.out.dtype == F64:
         memcpy(out, distances, n * sizeof(double))
         return 0
     for i in range(n):
         (<float*>out)[i] = <float>distances[i]
-        overflow |= fabs(distances[i]) > 3.4e38
-    if overflow:
+        out_of_range |= fabs(distances[i]) > 3.4e38
+        out_of_range |= (0 < distances[i]) & (distances[i] < least)
+    if out_of_range:
         with gil:
-            raise ValueError("a distance is beyond the range of float32; pass dtype=np.float64")
+            raise ValueError("a distance is outside the range of float32; pass dtype=np.float64")
     return 0
 
 

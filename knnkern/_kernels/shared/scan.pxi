@@ -4,7 +4,7 @@ cdef enum:
     DIRECT_BLOCK_ROWS = 256
     REPEAT_SLOTS = 4096
     # Nanoseconds to note a hit and deal with it later. The pilot weighs this against its sweep.
-    HIT_TIME = 12
+    HIT_TIME = 14
 
 cdef struct Repeat:
     Py_ssize_t row, count
@@ -55,7 +55,7 @@ cdef int sweep_stretch(
                 q = batch[done + slot]
                 collect(w, q, slot, w.tile.hits[slot] & real, first, NULL, stretch.packed)
                 if q.count >= q.tighten_at:
-                    tighten(w, q, False)
+                    tighten(w, q)
                     set_limit(&w.tile, &w.screen, slot, q.limit)
             panel = sweep(&w.tile, &w.screen, panel + 1, stretch.stop_panel)
         done += n
@@ -63,6 +63,24 @@ cdef int sweep_stretch(
             &w.screen, (stretch.stop_panel - stretch.first_panel) * panel_rows
         ))
     return 0
+
+
+cdef inline Py_ssize_t pilot_rank(Py_ssize_t k, Py_ssize_t stride) noexcept nogil:
+    """More of the k best rows than a sample of one panel in `stride` is at all likely to hold."""
+    cdef double expected = <double>k / stride
+    return min(k, <Py_ssize_t>(expected + 4 * sqrt(expected) + 2.5))
+
+
+cdef Py_ssize_t pilot_stride(Py_ssize_t k, double full_time) noexcept nogil:
+    """A thinner sample is quicker, but its guess lets more hits through."""
+    cdef Py_ssize_t stride = 1, best = 1
+    cdef double time, least = INFINITY
+    while HIT_TIME * stride < least:
+        time = full_time / stride + HIT_TIME * stride * pilot_rank(k, stride)
+        if time < least:
+            best, least = stride, time
+        stride *= 2
+    return best
 
 
 cdef int pilot(
@@ -75,10 +93,10 @@ cdef int pilot(
     """
     cdef const Screen* s = &w.screen
     cdef Py_ssize_t n_rows = stop - start, panel_rows = s.panel_rows
-    cdef double share = sqrt(HIT_TIME * (2 + 2 * sqrt(w.k)) / (sweep_time(s, n_rows) + n_rows / 10))
-    cdef Py_ssize_t stride = max(1, <Py_ssize_t>(1 / share + 0.5))
-    cdef double expected = <double>w.k / stride, excess, total
-    cdef Py_ssize_t rank = min(w.k, <Py_ssize_t>(expected + 4 * sqrt(expected) + 2.5))
+    if 6 * w.k > n_rows:
+        return 0
+    cdef Py_ssize_t stride = pilot_stride(w.k, sweep_time(s, n_rows) + n_rows / 10)
+    cdef Py_ssize_t rank = pilot_rank(w.k, stride)
     cdef Py_ssize_t first = start // panel_rows, n_panels = n_rows // panel_rows // stride
     cdef Py_ssize_t n_slots = min(round_up(6 * rank, panel_rows), w.capacity) // panel_rows
     cdef Py_ssize_t i, lane, done, sampled = 0, block = panels_per_block(s)
@@ -110,28 +128,23 @@ cdef int pilot(
     w.tile.keep_all = False
     for i in range(n_queries):
         q = batch[i]
-        total = key_at_rank(q.keys, n_slots * panel_rows, rank) + q.probe.offset
-        # Over many columns, rounding errors mostly cancel, so codes beat their worst case.
-        excess = q.slack * (1 + min(1, 4 / sqrt(w.ruler.n_features)))
-        if s.norm == SQUARES:
-            total += excess * (2 * sqrt(total) + excess)
-        else:
-            total += 2 * (q.slack if s.norm == LARGEST else excess / (1 + (s.norm != PRODUCTS)))
-        q.guess, q.tighten_at = total - q.probe.offset, w.capacity
-        refresh(w, q)
+        q.guess = expected_limit(w, q, key_at_rank(q.keys, n_slots * panel_rows, rank))
+        q.tighten_at = w.capacity
+        apply_guess(w, q)
     return 0
 
 
 cdef bint is_repeat(Worker* w, Repeat* repeats, Py_ssize_t row) noexcept nogil:
     """Whether k earlier rows are known to equal this one, which then loses every tie."""
     cdef const Rows* rows = &w.segment.shelf.rows
-    cdef Bits64 bits
-    bits.real = own_squares(as_doubles(rows, row, w.ruler.row), rows.n_features)
-    cdef uint64_t mixed = <uint64_t>bits.whole * 0x9E3779B97F4A7C15ULL
-    cdef Repeat* slot = repeats + (mixed >> 40) % REPEAT_SLOTS
-    if slot.count and not memcmp(
-        row_at(rows, row), row_at(rows, slot.row), rows.n_features * rows.itemsize
-    ):
+    cdef Py_ssize_t j
+    cdef uint64_t mixed = 0
+    cdef const uint64_t* words = <const uint64_t*>as_measured(&w.ruler, rows, row, w.ruler.query)
+    w.aimed_at = -1
+    for j in range(rows.n_features):
+        mixed += (words[j] ^ words[j] >> 32) * <uint64_t>(2 * j + 1)
+    cdef Repeat* slot = repeats + (mixed * 0x9E3779B97F4A7C15ULL >> 40) % REPEAT_SLOTS
+    if slot.count and is_twin(&w.ruler, rows, slot.row):
         slot.count += 1
     else:
         slot[0] = Repeat(row, 1)
@@ -199,7 +212,7 @@ cdef int scan_rows(
     cdef Stretch stretch
     cdef Repeat* repeats = NULL
     block_rows = min(block_rows, round_up(stop - start, s.panel_rows))
-    if s.precision == DOUBLES and w.segment.shelf.rows.plain:
+    if s.precision == DOUBLES and w.k < UNLIMITED:
         # No screen can tell equal rows apart, so the last one leaves surplus copies out.
         repeats = <Repeat*>reserve(&w.buffers[REPEAT_BUFFER], REPEAT_SLOTS * sizeof(Repeat))
         memset(repeats, 0, REPEAT_SLOTS * sizeof(Repeat))
@@ -221,7 +234,7 @@ cdef int scan_rows(
         n_queries = move_to_front(batch, n_queries, False)
     w.rows_seen = stop - start
     for i in range(n_queries):
-        tighten(w, batch[i], True)
+        drain(w, batch[i])
     return 0
 
 
@@ -246,14 +259,14 @@ cdef Py_ssize_t scan(
     w.tile.strips, w.tile.biases = w.segment.shelf.codes, w.segment.shelf.biases
     for i in range(n_queries):
         begin_query(w, batch[i])
-    if resident and not w.mask and 8 * w.k < stop - start and batch[0].best.limit == INFINITY:
+        if stop - start <= 4 * w.interval:
+            batch[i].tighten_at = w.capacity  # too few rows for a limit to repay its finding
+    if resident and w.is_sharp and not w.mask and batch[0].best.limit == INFINITY:
         pilot(w, batch, n_queries, start, stop)
     scan_rows(w, batch, n_queries, start, stop, resident)
     for i in range(n_queries):
         q = batch[i]
-        if q.guess < INFINITY and not q.gave_up and limit_at(w, q, q.best.limit) > q.guess:
-            forget_from(&q.best, w.segment.first_index)
-            begin_query(w, q)
+        if guessed_wrong(w, q):
             batch[i], batch[n_missed] = batch[n_missed], q
             n_missed += 1
     if n_missed:

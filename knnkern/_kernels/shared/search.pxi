@@ -32,6 +32,8 @@ cdef int search_segment(
             continue
         if precision == BYTES and shelf.rows.n_features > MAX_BYTE_COLUMNS:
             continue
+        if precision != BYTES and w.ruler.metric == HAMMING_BITS:
+            continue
         if packed_bytes(&shelf.screens[precision], 1) > MAX_PANEL_BYTES:
             continue
         # A finer screen is no help to Minkowski, whose bound is loose by nature.
@@ -40,18 +42,6 @@ cdef int search_segment(
             w.patience = 2
         n = scan(w, <Precision>precision, resident, batch, n, start, stop)
     return scan_directly(w, batch, n, start, stop)
-
-
-cdef int refuse_underflow(const Best* best) except -1 nogil:
-    cdef Py_ssize_t i
-    for i in range(best.size):
-        if 0 < fabs(best.items[i].distance) < DBL_MIN:
-            with gil:
-                raise ValueError(
-                    "a distance is below the range of float64 (2.2e-308), so its order is lost; "
-                    "rescale the data, or use metric='euclidean'"
-                )
-    return 0
 
 
 cdef class Search(Cancellable):
@@ -74,7 +64,7 @@ cdef class Search(Cancellable):
                   mask=None, own=None, bint selective=False):
         self.segments, self.queries, self.route = segments, queries, route
         self.radii, self.mask, self.own, self.selective = radii, mask, own, selective
-        self.k = UNLIMITED if k is None else min(k, UNLIMITED)
+        self.k = UNLIMITED if k is None else min(k, <object>UNLIMITED)
 
     def run_into(self, cnp.ndarray distances, cnp.ndarray indices, Py_ssize_t start,
                  Py_ssize_t stop, order=None):
@@ -163,8 +153,6 @@ cdef class Search(Cancellable):
                             sink, j - first if sink.offsets else j, &queries[i].best, self.k,
                             own[j] if own else -1, &w.buffers[SORT_BUFFER],
                         )
-                        if w.ruler.metric == SQEUCLIDEAN or w.ruler.metric == INNER_PRODUCT:
-                            refuse_underflow(&queries[i].best)
                     start += n
             self.rows_visited += w.work
         finally:

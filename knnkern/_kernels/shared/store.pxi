@@ -107,10 +107,16 @@ cdef class Store:
             release(buffers, 2)
         shared.residual, shared.reach = max(shared.residual, s.residual), max(shared.reach, s.reach)
 
+    cdef Records view(self, cnp.ndarray records):
+        return Records(
+            <float*>address(records), self.shelf.rows.n_features, records.shape[1],
+            &self.shelf.rows, NULL,
+        )
+
     def write_records(self, cnp.ndarray records, Py_ssize_t start, Py_ssize_t stop):
         """Check these rows, write their tree records, and return the box around them."""
         cdef Py_ssize_t row, j, n = self.shelf.rows.n_features
-        cdef Records view = Records(<float*>address(records), n, records.shape[1])
+        cdef Records view = self.view(records)
         cdef Screen* s = &self.shelf.screens[<int>SINGLES]
         cdef Buffer[2] buffers = [Buffer(NULL, 0), Buffer(NULL, 0)]
         cdef Ruler ruler
@@ -138,6 +144,24 @@ cdef class Store:
             release(buffers, 2)
         return box[:, :n]
 
+    def grow_tree(self, cnp.ndarray records, Py_ssize_t start, Py_ssize_t stop, bint whole):
+        """Reorder records[start:stop], and return the nodes of their subtree or just its root."""
+        cdef Records view = self.view(records)
+        cdef Py_ssize_t n_nodes = 1
+        cdef Buffer buffer = Buffer(NULL, 0)
+        cdef Ruler ruler
+        array = np.empty(stop - start if whole else 1, NODE)
+        cdef Node* nodes = <Node*>address(array)
+        self.prepare(&ruler, &buffer)
+        view.ruler = &ruler
+        with nogil:
+            if whole:
+                n_nodes = grow(&view, start, stop, 0, nodes)
+            else:
+                split(&view, start, stop, 0, nodes)
+        release(&buffer, 1)
+        return array[:n_nodes].copy()
+
     def allocate_tree(self, cnp.ndarray nodes, cnp.ndarray box):
         cdef Screen* s = &self.shelf.screens[<int>SINGLES]
         # A sweep that starts at the last leaf reads a whole panel.
@@ -153,9 +177,7 @@ cdef class Store:
 
     def pack_tree(self, cnp.ndarray records, Py_ssize_t start, Py_ssize_t stop):
         cdef Py_ssize_t position
-        cdef Records view = Records(
-            <float*>address(records), self.shelf.rows.n_features, records.shape[1]
-        )
+        cdef Records view = self.view(records)
         cdef Screen* s = &self.shelf.screens[<int>SINGLES]
         with nogil:
             for position in range(start, stop):
@@ -182,7 +204,7 @@ cdef class Store:
                 for query in range(rows.n):
                     encode(s, &ruler, &rows, query, <char*>cells, &code)
                     node, start, stop = self.shelf.tree.nodes, 0, self.shelf.rows.n
-                    while stop - start > 4 * LEAF_ROWS:
+                    while stop - start > 4 * LEAF_ROWS and node.column != TWINS:
                         # All ones to go right: the choice is a coin toss, so do not branch.
                         step = -<Py_ssize_t>(cells[node.column] > node.left_high)
                         start += (node.middle - start) & step

@@ -5,6 +5,7 @@ cdef enum:
     # A leaf that starts anywhere in a strip should still end within one sweep or two.
     LEAF_ROWS = 48
     SPLIT_SAMPLE_ROWS = 16
+    TWINS = -1  # the column of a node that has no children, because its rows are all equal
     MAX_TREE_DEPTH = 200  # deeper nodes are halved by position, which bounds the recursion
 
 cdef struct Block:
@@ -19,6 +20,8 @@ cdef struct Node:
 cdef struct Records:
     float* cells
     Py_ssize_t n_features, width
+    const Rows* rows
+    Ruler* ruler
 
 NODE = np.dtype([
     ("column", "i4"), ("middle", "i4"), ("right", "i4"), ("left_high", "f4"), ("right_low", "f4"),
@@ -86,15 +89,45 @@ cdef inline float highest(
     return sign * max(even, odd)
 
 
+cdef int compare_rows(const void* a, const void* b) noexcept nogil:
+    return (<const int32_t*>a)[0] - (<const int32_t*>b)[0]
+
+
+cdef void swap_numbers(const Records* records, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t i, n = records.n_features
+    cdef int32_t* record
+    for i in range(start, stop):
+        record = <int32_t*>(records.cells + i * records.width)
+        record[0], record[n] = record[n], record[0]
+
+
+cdef bint order_twins(const Records* records, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """If records with equal codes come from equal rows, sort them by row."""
+    cdef Py_ssize_t i, width = records.width
+    as_measured(records.ruler, records.rows, record_row(records, start)[0], records.ruler.query)
+    for i in range(start + 1, stop):
+        if not is_twin(records.ruler, records.rows, record_row(records, i)[0]):
+            return False
+    # qsort compares from a record's start, so the numbers go there for a while.
+    swap_numbers(records, start, stop)
+    qsort(records.cells + start * width, stop - start, width * sizeof(float), compare_rows)
+    swap_numbers(records, start, stop)
+    return True
+
+
 cdef void split(
     const Records* records, Py_ssize_t start, Py_ssize_t stop, int depth, Node* node
 ) noexcept nogil:
     cdef float cut = 0
     cdef Py_ssize_t middle = (start + stop) // 2, width = records.width
-    if (
+    if not (
         choose_cut(records, start, stop, SPLIT_SAMPLE_ROWS, node, &cut)
         or choose_cut(records, start, stop, stop - start, node, &cut)
-    ) and depth < MAX_TREE_DEPTH:
+    ):
+        if order_twins(records, start, stop):
+            node[0] = Node(TWINS, start, 0, 0, 0)
+            return
+    elif depth < MAX_TREE_DEPTH:
         if width == 4:
             middle = partition(records, 1, start, stop, node.column, cut)
         else:
@@ -112,20 +145,7 @@ cdef Py_ssize_t grow(
     if stop - start <= LEAF_ROWS:
         return 0
     split(records, start, stop, depth, nodes)
+    if nodes.column == TWINS:
+        return 1
     nodes.right = 1 + grow(records, start, nodes.middle, depth + 1, nodes + 1)
     return nodes.right + grow(records, nodes.middle, stop, depth + 1, nodes + nodes.right)
-
-
-def grow_tree(cnp.ndarray records, Py_ssize_t n_features, Py_ssize_t start, Py_ssize_t stop,
-              bint whole):
-    """Reorder records[start:stop], and return the nodes of its whole subtree or just its root."""
-    cdef Records view = Records(<float*>address(records), n_features, records.shape[1])
-    cdef Py_ssize_t n_nodes = 1
-    array = np.empty(stop - start if whole else 1, NODE)
-    cdef Node* nodes = <Node*>address(array)
-    with nogil:
-        if whole:
-            n_nodes = grow(&view, start, stop, 0, nodes)
-        else:
-            split(&view, start, stop, 0, nodes)
-    return array[:n_nodes].copy()

@@ -18,7 +18,7 @@ cdef inline double widen_gap(Norm norm, double score, double old, double new) no
 cdef int visit_leaf(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
     cdef Worker* w = walk.worker
     cdef Query* q = walk.query
-    cdef Py_ssize_t i, first = start - start % LANES
+    cdef Py_ssize_t first = start - start % LANES
     w.work += stop - start
     while first < stop:
         w.tile.strips = walk.tree.strips + first // LANES * w.screen.strip_bytes
@@ -28,9 +28,31 @@ cdef int visit_leaf(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 nog
                 first, walk.tree.order, NULL,
             )
         first += PANEL_ROWS
-    if q.count:
-        tighten(w, q, True)
+    return keep_up(w, q)
+
+
+cdef inline int keep_up(Worker* w, Query* q) except -1 nogil:
+    if q.count >= q.tighten_at:
+        tighten(w, q)
         set_limit(&w.tile, &w.screen, 0, q.limit)
+    return 0
+
+
+cdef int visit_twins(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+    """Equal rows, in ascending order: only the first k allowed ones can count."""
+    cdef Worker* w = walk.worker
+    cdef Query* q = walk.query
+    cdef Py_ssize_t count, n_wanted = w.k
+    cdef int lane = start % LANES
+    w.tile.strips = walk.tree.strips + start // LANES * w.screen.strip_bytes
+    if sweep(&w.tile, &w.screen, 0, 1) == 0 and w.tile.hits[0] >> lane & 1:
+        while start < stop and n_wanted and not q.gave_up:
+            count = q.count
+            collect(w, q, 0, 1 << lane, start - lane, walk.tree.order, NULL)
+            n_wanted -= q.count - count
+            start += 1
+            w.work += 1
+            keep_up(w, q)
     return 0
 
 
@@ -39,6 +61,8 @@ cdef int visit(
 ) except -1 nogil:
     if stop - start <= LEAF_ROWS:
         return visit_leaf(walk, start, stop)
+    if node.column == TWINS:
+        return visit_twins(walk, start, stop)
     cdef double value = walk.code[node.column], old = walk.gaps[node.column], gap, child_score
     cdef bint right = value - node.left_high > node.right_low - value
     cdef int turn
@@ -65,17 +89,23 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
     cdef Walk walk
     begin_screen(w, SINGLES, batch, n_queries, 1)
     w.in_order, w.rows_seen, w.tile.single = False, shelf.rows.n, True
+    w.interval = 2 + min(w.k // 2, w.capacity)  # an early limit prunes
     walk.worker, walk.tree, walk.code = w, &shelf.tree, <const float*>batch[0].probe.code
     walk.gaps = <double*>reserve(&w.buffers[ROW_BUFFER], n * sizeof(double))
     w.tile.queries[0] = batch[0].probe.code
     for i in range(n_queries):
         walk.query = batch[i]
         begin_query(w, batch[i])
-        set_limit(&w.tile, &w.screen, 0, batch[i].limit)
+        batch[i].tighten_at = min(w.k, w.capacity)
         score, work = 0, w.work
         for j in range(n):
             walk.gaps[j] = max(0, <double>box[j] - walk.code[j], <double>walk.code[j] - box[n + j])
             score = widen_gap(w.screen.norm, score, 0, walk.gaps[j])
-        visit(&walk, shelf.tree.nodes, 0, shelf.rows.n, score)
+        while True:
+            set_limit(&w.tile, &w.screen, 0, batch[i].limit)
+            visit(&walk, shelf.tree.nodes, 0, shelf.rows.n, score)
+            drain(w, batch[i])
+            if not guessed_wrong(w, batch[i]):
+                break
         spend(&w.pacer, (w.work - work) * (1 + n / 16))
     return take_unfinished(w, batch, n_queries)
