@@ -4,7 +4,7 @@ PYTHON := $(VENV)/bin/python
 CYTHON_SOURCES := $(shell find knnkern -name '*.pyx' -o -name '*.pxi')
 SOURCES := pyproject.toml setup.py $(CYTHON_SOURCES) $(shell find knnkern -name '*.h')
 
-.PHONY: study test lint
+.PHONY: study test lint bench bench-compare
 
 study: $(VENV)/with-study
 	$(PYTHON) -m knnkern study --out report $(if $(DATA),--data "$(DATA)")
@@ -18,6 +18,24 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(VENV)/bin/cython-lint $(CYTHON_SOURCES)
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+# These two settings, where a machine has them, hold NumPy to a slower BLAS kernel.
+BENCH_PYTHON := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE "$(abspath $(PYTHON))"
+HEAD ?= HEAD
+BASE ?= $(HEAD)~1
+
+bench: $(VENV)/asv-ready
+	cd asv_bench && $(BENCH_PYTHON) -m asv run --show-stderr --bench "$${BENCH:-.}" "$(HEAD)^!"
+	cd asv_bench && $(BENCH_PYTHON) -m asv publish
+
+bench-compare: $(VENV)/asv-ready
+	$(BENCH_PYTHON) -m asv_bench.compare "$(BASE)" "$(HEAD)" --bench "$$BENCH"
+
+# asv builds each commit itself, so the working tree is not built for it.
+$(VENV)/asv-ready: | $(PYTHON)
+	$(PYTHON) -m pip install --quiet "asv>=0.6.6"
+	cd asv_bench && $(BENCH_PYTHON) -m asv machine --yes > /dev/null
+	touch $@
 
 $(PYTHON):
 	python3 -m venv $(VENV)
