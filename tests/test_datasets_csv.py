@@ -1,6 +1,7 @@
 """One small table, saved in the ways that spreadsheets save it."""
 
 import math
+import sys
 
 import pytest
 
@@ -83,6 +84,12 @@ def test_faults_name_the_column_and_line(read, text, message):
 def test_without_a_label_the_columns_are_listed(read):
     with pytest.raises(DataFileError, match="needs --label COLUMN; its columns are 'größe'"):
         read(CLEAN, label=None)
+
+
+def test_a_missing_extra_gives_the_mend(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "bs4", None)
+    with pytest.raises(DataFileError, match=r"pip install 'knnkern\[study\]'"):
+        read(CLEAN)
 
 
 def test_ignored_columns_may_hold_anything(read):

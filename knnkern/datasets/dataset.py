@@ -30,7 +30,9 @@ def reading(path: PathLike) -> Iterator[None]:
     except Exception as error:  # Decompressors and parsers raise almost anything on damaged bytes.
         if isinstance(error, OSError) and error.strerror:
             cause = error.strerror
-        elif type(error) is ValueError or isinstance(error, ImportError | MemoryError):
+        elif isinstance(error, ModuleNotFoundError):
+            cause = f"reading it needs {error.name}; install with: pip install 'knnkern[study]'"
+        elif type(error) is ValueError or isinstance(error, MemoryError):
             cause = str(error) or "does not fit in memory"
         else:
             cause = f"is truncated or damaged; download or save it again ({error})"

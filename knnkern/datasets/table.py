@@ -55,11 +55,11 @@ def load_csv(
     >>> pets.X_train.tolist(), pets.y_train.tolist()
     ([[30.0], [4.5]], ['dog', 'cat'])
     """
-    from bs4 import UnicodeDammit
-
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
     with reading(path):
+        from bs4 import UnicodeDammit
+
         text = UnicodeDammit(Path(path).read_bytes(), user_encodings=_ENCODINGS).unicode_markup
         if not text or "\0" in text:
             raise ValueError("is empty or is not text; save it as CSV in UTF-8")
