@@ -12,7 +12,7 @@ from knnkern._engine.memory import is_read_only_map, memory_map_of
 from knnkern._engine.neighbors import Flat, Nearest
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings, build_segments
-from knnkern._engine.validation import check_k, check_values, read_rows
+from knnkern._engine.validation import check_k, check_values, read_rows, refuse_index
 
 # Stored rows are gathered in pieces of this size, to be queries or to be saved.
 PIECE_BYTES = 2**25
@@ -116,10 +116,7 @@ class Snapshot:
             if segment.alive is not None:
                 found[found] = segment.alive[rows[found]]
             if not found.all():
-                raise ValueError(
-                    f"no live row has index {wanted[~found][0]}: it was removed or never given "
-                    "out; Index.indices lists the live ones"
-                )
+                refuse_index(wanted[~found][0])
             yield int(number), which, rows
 
     def check_live(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -144,6 +141,8 @@ class Snapshot:
             for number, which, rows in self._locate(some):
                 piece[which] = self.segments[number].rows[rows]
             yield piece
+
+    as_queries = pieces
 
     def with_rows(self, rows: NDArray[Any]) -> "Snapshot":
         try:

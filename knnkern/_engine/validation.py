@@ -1,6 +1,6 @@
 """Checks on what users pass, and the errors that name the cause and the mend."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ MAX_MAGNITUDE = 1e150
 # From here on, float64 cannot tell neighbouring integers apart.
 INTEGER_LIMIT = 2**53
 _CHECK_BLOCK_CELLS = 2**20
+_DLPACK_GPU_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
 def as_matrix(values: Any, name: str, like: tuple[int, ...] | None = None) -> NDArray[Any]:
@@ -70,6 +71,10 @@ def _as_array(values: Any, name: str) -> NDArray[Any]:
         raise TypeError(
             f"{name} is a sparse matrix; pass {name}.toarray(), or use an estimator such as "
             "knnkern.NearestNeighbors, which takes sparse input"
+        )
+    if is_on_gpu(values):
+        raise TypeError(
+            f"{name} is on a GPU; copy it to the host, or use knnkern.Index with device='cuda'"
         )
     if hasattr(values, "_mask") and np.ma.is_masked(values):
         raise ValueError(f"{name} has masked cells; fill them or drop their rows")
@@ -152,8 +157,24 @@ def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
 
 
+def is_on_gpu(values: Any) -> bool:
+    locate = getattr(values, "__dlpack_device__", None)
+    return locate is not None and locate()[0] in _DLPACK_GPU_MEMORY
+
+
+def _on_host(values: Any) -> Any:
+    return np.from_dlpack(values, device="cpu") if is_on_gpu(values) else values
+
+
+def refuse_index(index: int) -> NoReturn:
+    raise ValueError(
+        f"no live row has index {index}: it was removed or never given out; "
+        "Index.indices lists the live ones"
+    )
+
+
 def as_indices(values: Any, name: str) -> NDArray[np.int64]:
-    indices = np.atleast_1d(list(values) if isinstance(values, set) else values)
+    indices = np.atleast_1d(list(values) if isinstance(values, set) else _on_host(values))
     if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
         raise ValueError(
             f"{name} must be a list of whole numbers, got shape {indices.shape} and dtype "
@@ -164,7 +185,7 @@ def as_indices(values: Any, name: str) -> NDArray[np.int64]:
 
 def as_mask(values: Any, n_indices: int) -> NDArray[np.bool_]:
     # A copy, so that the rows it allows cannot change between counting and searching.
-    mask = np.array(values)
+    mask = np.array(_on_host(values))
     if mask.dtype != bool or mask.shape != (n_indices,):
         raise ValueError(
             f"mask must hold one bool for each of the {n_indices} indices given out, removed "

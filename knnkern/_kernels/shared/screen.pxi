@@ -83,11 +83,15 @@ cdef inline double scale_for(double size) noexcept nogil:
     return min(1 / size, 2.0**900) if size > 0 else 1
 
 
-cdef int find_box(Ruler* ruler, const Rows* rows, double* box) except -1 nogil:
+cdef int find_box(
+    Ruler* ruler, const Rows* rows, double* box, Py_ssize_t one_in=8
+) except -1 nogil:
     """From a sample, fill `box` with four rows: the columns' least, second least, second
     greatest and greatest values. Say whether the sample held bytes only."""
     cdef Py_ssize_t i, j, row, n = rows.n_features
-    cdef Py_ssize_t n_sampled = min(rows.n, max(32, min(rows.n // 8, <Py_ssize_t>BOX_SAMPLE_ROWS)))
+    cdef Py_ssize_t n_sampled = min(
+        rows.n, max(32, min(rows.n // one_in, <Py_ssize_t>BOX_SAMPLE_ROWS))
+    )
     cdef double* x = ruler.row
     cdef double* least = box
     cdef double* low = box + n

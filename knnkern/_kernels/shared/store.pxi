@@ -216,4 +216,21 @@ cdef class Store:
         return leaves
 
 
+def fit_byte_grid(cnp.ndarray sample, int metric):
+    """The centre and scale of 8-bit codes for rows like `sample`, for a screen kept elsewhere."""
+    cdef Rows rows = describe(sample)
+    cdef Buffer buffer = Buffer(NULL, 0)
+    cdef Ruler ruler
+    cdef Screen s
+    centre, box = np.full(rows.n_features, 128.0), np.empty(4 * rows.n_features)
+    try:
+        prepare_ruler(&ruler, <Metric>metric, 2, rows.n_features, &buffer)
+        s = plan_screen(&ruler, BYTES, False, NULL, 1)
+        if not find_box(&ruler, &rows, <double*>address(box), 1):
+            fit_bytes(&s, <double*>address(box), rows.n_features, <double*>address(centre))
+    finally:
+        release(&buffer, 1)
+    return centre, s.scale
+
+
 ROW_MULTIPLE = PANEL_ROWS
