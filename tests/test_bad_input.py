@@ -106,6 +106,15 @@ def test_distances_below_the_range_are_refused(route, metric):
         )
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_underflow_outside_the_answer_is_no_error(route):
+    with forced(route):
+        found = knnkern.search(
+            [[1, 1e-200]], [[1, 0]] * 100 + [[0, 1e-200]] * 400, 1, "inner_product"
+        )
+    assert [part.tolist() for part in found] == [[[-1]], [[0]]]
+
+
 @pytest.mark.parametrize("entry", AS_QUERIES)
 def test_columns_that_differ(entry):
     with pytest.raises(ValueError, match=r"\(5, 4\).*\(100, 3\).*same features"):
@@ -134,7 +143,9 @@ def test_no_queries(route):
     assert index.add(none).size == 0
 
 
-@pytest.mark.parametrize("k", [0, -1, 2.5, 2.0, True, np.True_, "3", None, 101, 10**30])
+@pytest.mark.parametrize(
+    "k", [0, -1, 2.5, 2.0, True, np.True_, "3", None, np.array([1, 2]), 101, 10**30]
+)
 def test_bad_k(k):
     index = knnkern.Index(GOOD)
     for call in (

@@ -92,11 +92,12 @@ SQUARE = np.eye(4)
         ({"out": SQUARE.T}, "overlaps"),
         ({"out": [[0.0] * 4] * 4}, "NumPy array"),
         ({"data": SQUARE * 1e39, "dtype": np.float32}, "range of float32"),
+        ({"queries": SQUARE * 1e-50, "dtype": np.float32}, "range of float32"),
     ],
 )
 def test_bad_outputs(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        knnkern.pairwise_distances(SQUARE, **options)
+        knnkern.pairwise_distances(**{"queries": SQUARE, **options})
 
 
 def test_a_bad_value_leaves_out_untouched():
