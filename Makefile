@@ -4,7 +4,7 @@ PYTHON := $(VENV)/bin/python
 CYTHON_SOURCES := $(shell find knnkern -name '*.pyx' -o -name '*.pxi')
 SOURCES := pyproject.toml setup.py $(CYTHON_SOURCES) $(shell find knnkern -name '*.h')
 
-.PHONY: study test lint bench bench-compare
+.PHONY: study test lint fuzz sanitize test-neon check-install bench bench-compare
 
 study: $(VENV)/with-study
 	$(PYTHON) -m knnkern study --out report $(if $(DATA),--data "$(DATA)")
@@ -18,6 +18,27 @@ lint: $(VENV)/with-test $(VENV)/with-lint
 	$(VENV)/bin/cython-lint $(CYTHON_SOURCES)
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+CASES ?= 100000
+KERNEL_TESTS := $(patsubst %,tests/test_%.py,search bounds fuzz edge_cases bad_input index \
+	pairwise memmap storage)
+
+fuzz: $(VENV)/with-test
+	KNNKERN_FUZZ_CASES=$(CASES) $(PYTHON) -m pytest tests/test_fuzz.py
+
+sanitize: $(VENV)/build-tools
+	tools/sanitize.sh $(PYTHON) $(KERNEL_TESTS)
+
+test-neon: $(VENV)/build-tools
+	tools/test-neon.sh $(PYTHON) $(KERNEL_TESTS) -k "not portable"
+
+check-install:
+	tools/check-install.sh
+
+# sanitize and test-neon build under build/, so the working tree is not built for them.
+$(VENV)/build-tools: | $(PYTHON)
+	$(PYTHON) -m pip install --quiet --upgrade setuptools Cython numpy tqdm pytest hypothesis
+	touch $@
 
 # These two settings, where a machine has them, hold NumPy to a slower BLAS kernel.
 BENCH_PYTHON := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE "$(abspath $(PYTHON))"

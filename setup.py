@@ -1,4 +1,7 @@
-"""Build one kernel module for each instruction set, and the ladder's Cython rung."""
+"""Build one kernel module for each instruction set, and the ladder's Cython rung.
+
+KNNKERN_BUILD_ISAS, such as "avx2,avx512", limits the levels built beside the portable one.
+"""
 
 import os
 import sysconfig
@@ -19,8 +22,6 @@ X86_LEVELS = {
 }
 ARM_LEVELS = {"neon": (16, ["-march=armv8.2-a+dotprod"])}
 GNU_FLAGS = [
-    "-O3",
-    "-g0",
     # A fused multiply-add would change the bits of a distance.
     "-ffp-contract=off",
     "-fno-math-errno",
@@ -54,6 +55,11 @@ def extensions():
         levels = X86_LEVELS
     elif target.endswith(("aarch64", "-arm64")) and not target.startswith("win"):
         levels = ARM_LEVELS
+    if wanted := os.environ.get("KNNKERN_BUILD_ISAS"):
+        names = set(wanted.split(","))
+        if not names <= {"portable", *levels}:
+            raise SystemExit(f"KNNKERN_BUILD_ISAS may name {', '.join(['portable', *levels])}")
+        levels = {name: level for name, level in levels.items() if name in names}
     yield Extension("knnkern._kernels.cpu", [str(KERNELS / "cpu.pyx")], include_dirs=[str(KERNELS)])
     yield kernel("portable")
     for level, (vector_bytes, flags) in levels.items():
@@ -66,8 +72,9 @@ class BuildExtensions(build_ext):
     def build_extensions(self):
         self.parallel = self.parallel or os.cpu_count()
         if self.compiler.compiler_type != "msvc":
+            tuning = ["-O1", "-g1"] if self.debug else ["-O3", "-g0"]
             for extension in self.extensions:
-                extension.extra_compile_args[:0] = GNU_FLAGS
+                extension.extra_compile_args[:0] = tuning + GNU_FLAGS
         super().build_extensions()
 
 
