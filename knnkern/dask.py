@@ -142,8 +142,8 @@ def _whole_rows(values: Any, name: str, like: tuple[int, ...] | None = None) -> 
 def _blocks(array: da.Array) -> list[_Block]:
     """The chunks that hold any rows."""
     held = {future.key: future for future in futures_of(array)}
-    # Optimising would drop the graph's futures, and with them its claim on the chunks.
-    tasks = array.to_delayed(optimize_graph=not held)[:, 0]
+    # Optimising would drop the graph's futures, and redefine keys that the scheduler may know.
+    tasks = array.to_delayed(optimize_graph=False)[:, 0]
     starts = itertools.accumulate(array.chunks[0], initial=0)
     return [
         _Block(task, start, n_rows, held.get(task.key))

@@ -16,12 +16,12 @@ generate = functools.cache(synthetic.generate)
 class CpuTimed:
     """The process's CPU time, on one thread, which a busy machine disturbs far less than a clock.
 
-    Each sample is one call of some tens of milliseconds.
+    Each sample is one call, of 2 to 50 milliseconds.
     """
 
     timer = time.process_time
     number = 1
-    repeat = (5, 8, 0.5)
+    repeat = (8, 30, 0.3)
     rounds = 2
     warmup_time = 0.02
 
