@@ -35,15 +35,16 @@ def test_any_speed_and_size_keep_to_the_budget_and_give_the_true_time(
     assert measured["runs"] >= 2
 
 
-def test_a_stall_never_leads_to_a_longer_call(clock):
-    stalls, steady = iter([20]), work(clock, 0, 0.01)
+@pytest.mark.parametrize(("stall", "queries"), [(2, 100), (20, 1)])
+def test_a_cold_start_is_retried_and_a_stall_never_lengthens_a_call(clock, stall, queries):
+    stalls, steady = iter([stall]), work(clock, 0, 0.01)
 
     def run(count):
         clock.now += next(stalls, 0)
         return steady(count)
 
-    timing.time_queries(run, 10**5, seconds=4)
-    assert clock.now < 20 + 4
+    assert timing.time_queries(run, 10**5, seconds=4)[1] == pytest.approx(queries, rel=0.02)
+    assert clock.now < stall + 4
 
 
 def test_a_step_above_the_budget_runs_once(clock):

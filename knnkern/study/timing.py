@@ -33,8 +33,10 @@ def grow(
     Time is taken to grow as size ** power. A fixed cost or a stall can only make that cautious.
     """
     size = min(step, total)
-    while True:
+    trial = clock(functools.partial(run, size))
+    if size < total and seconds / 2 < trial.seconds < 4 * seconds:  # It may have started cold.
         trial = clock(functools.partial(run, size))
+    while True:
         growth = min(_MOST_GROWTH, seconds / max(trial.seconds, 1e-9))
         reach = int(size * growth ** (1 / power)) // step * step
         # A whole run needs no scaling, which is worth half as long again.
@@ -44,6 +46,7 @@ def grow(
             size = reach
         else:
             return size, trial
+        trial = clock(functools.partial(run, size))
 
 
 def repeat(
