@@ -1,6 +1,7 @@
 """The ``knnkern`` command."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -14,6 +15,8 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status. A fault in the input is one line on stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that it cannot show must not lose a run.
+        sys.stdout.reconfigure(errors="replace")
     arguments = _parser().parse_args(argv)
     try:
         arguments.run(arguments)

@@ -1,5 +1,6 @@
 """The command line, from its arguments to the table and the report."""
 
+import io
 import json
 import re
 import subprocess
@@ -66,6 +67,12 @@ def test_without_out_there_is_only_the_table(tmp_path, monkeypatch, capsys):
     assert [line[:2] for line in output.splitlines() if "Engine, fused" in line] == ["L2", "L1"]
     assert "L1: Numba, prange" in progress
     assert not list(tmp_path.iterdir())
+
+
+def test_the_table_reaches_an_ascii_terminal(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "ascii"))
+    assert study("--train", 20, "--test", 2) == 0
+    assert b"Engine, fused search" in shown.getvalue()
 
 
 def test_a_report_on_images_is_self_contained_and_keeps_names_as_text(tmp_path, capsys):
