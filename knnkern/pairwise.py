@@ -6,18 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from knnkern import _kernels
-from knnkern._engine import costs
-from knnkern._engine.memory import check_fits, memory_map_of
-from knnkern._engine.metrics import Metric, resolve_metric
-from knnkern._engine.segments import as_bytes_if_lossless
-from knnkern._engine.threads import check_threads, resolve_threads, run_tasks, split
+from knnkern._engine.matrices import fill_matrix
+from knnkern._engine.memory import check_fits
+from knnkern._engine.metrics import resolve_metric
+from knnkern._engine.threads import check_threads
 from knnkern._engine.validation import check_values, read_rows
-
-# Metrics with an exact byte tile, and the queries that repay looking for bytes.
-BYTE_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "hamming")
-MIN_QUERIES_TO_NARROW = 16
-# An `out` that the kernels cannot write is filled through a block of this many cells.
-STAGING_CELLS = 2**22
 
 
 def pairwise_distances(
@@ -64,7 +57,7 @@ def pairwise_distances(
             # A bad value must not leave the caller's array half overwritten.
             _kernels.active.check(left)
             _kernels.active.check(right)
-        _fill(left, right, result, resolved, n_threads)
+        fill_matrix(left, right, result, resolved, n_threads)
         return result
     except _kernels.active.BadValue as error:
         unnamed = error
@@ -98,42 +91,3 @@ def _checked_output(
     if np.shares_memory(out, queries) or np.shares_memory(out, data):
         raise ValueError("out overlaps an input, which would be overwritten; pass another array")
     return out
-
-
-def _fill(
-    queries: NDArray[Any],
-    data: NDArray[Any],
-    out: NDArray[Any],
-    metric: Metric,
-    n_threads: int | None,
-) -> None:
-    (n_queries, n_rows), n_features = out.shape, data.shape[1]
-    time = costs.pack(n_rows, n_features) + n_queries * (
-        n_rows + 8 * costs.sweep(metric, n_rows, n_features)
-    )
-    n_threads = costs.threads_for(time, resolve_threads(n_threads)) if time > costs.HAND_OFF else 1
-    in_memory = memory_map_of(queries) is None and memory_map_of(data) is None
-    if metric.name in BYTE_METRICS and n_queries >= MIN_QUERIES_TO_NARROW and in_memory:
-        narrowed = as_bytes_if_lossless(queries, n_threads)
-        if narrowed.dtype == np.uint8:
-            data = narrowed if data is queries else as_bytes_if_lossless(data, n_threads)
-            queries = narrowed
-    direct = out.dtype.isnative and out.flags.aligned and out.strides[1] == out.itemsize
-    matrix = _kernels.active.Matrix(queries, data, metric.code, metric.p)
-
-    def fill(block: tuple[int, int, int, int]) -> None:
-        start, stop, first, last = block
-        target = out[start:stop, first:last]
-        staged = target if direct else np.empty(target.shape, out.dtype.type)
-        matrix.fill(staged, start, first)
-        if not direct:
-            target[...] = staged
-
-    # Each task packs its own queries and rows, so cut the longer side.
-    n_blocks = n_threads if direct else max(n_threads, out.size // STAGING_CELLS)
-    if n_queries >= n_rows:
-        blocks = [(*cut, 0, n_rows) for cut in split(n_queries, n_blocks)]
-    else:
-        cuts = split(n_rows, n_blocks, _kernels.active.ROW_MULTIPLE)
-        blocks = [(0, n_queries, *cut) for cut in cuts]
-    run_tasks(fill, blocks, n_threads, matrix.cancel)

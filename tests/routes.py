@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 from knnkern import _kernels
-from knnkern._engine import searching, segments
+from knnkern._engine import components, searching, segments, snapshot
 from knnkern._engine.tree import TREE_METRICS
 
 METRICS = [
@@ -22,7 +22,7 @@ METRICS = [
     ("minkowski", 3),
     ("minkowski", 150),
 ]
-SCREENS = ["tree", "bytes", "singles", "doubles"]
+SCREENS = ["components", "tree", "bytes", "singles", "doubles"]
 ROUTES = ["auto", *SCREENS, "direct", "split_rows"]
 
 
@@ -30,6 +30,18 @@ def algorithm_for(route, metric):
     if route == "tree" and metric in TREE_METRICS:
         return "kd_tree"
     return "auto" if route == "auto" else "brute"
+
+
+def use_components(self, request):
+    """Fit as many components as the first segment allows, whether or not they pay."""
+    first, metric = self.segments[0], self.settings.metric
+    if first.store.codes is None or metric.name not in components.COMPONENT_METRICS:
+        return
+    sample = components._centred_sample(first.rows, 64, metric) if len(first.rows) else None
+    if sample is not None:
+        axes = components._leading_basis(sample, min(12, *sample.shape), 1)
+        if chosen := components.build_components(first.rows, metric, axes, 0, 1):
+            self.segments = (first.with_components(chosen), *self.segments[1:])
 
 
 @contextlib.contextmanager
@@ -42,6 +54,14 @@ def forced(route):
             return chosen._replace(n_threads=3, split_rows=True, time=np.inf)
         return chosen._replace(route=_kernels.active.Route[f"ONLY_{route.upper()}"])
 
+    if route == "components":
+        with (
+            mock.patch.object(snapshot.Snapshot, "_consider_components", use_components),
+            mock.patch.object(snapshot.costs, "HAND_OFF", 1),
+            mock.patch.multiple(segments, MIN_SCREENED_ROWS=1, MIN_QUERIES_TO_KEEP_CODES=0),
+        ):
+            yield
+        return
     if route in ("auto", "tree"):
         yield
         return

@@ -21,7 +21,7 @@ def sweep(metric: Metric, n_rows: float, n_features: int) -> float:
     """One query against packed rows."""
     if metric.name == "minkowski":
         return n_rows * (1 + 0.1 * n_features)
-    return n_rows * (2.4 + 0.15 * n_features) / _kernels.active.ROW_MULTIPLE
+    return 7 * n_rows**0.5 + n_rows * (3.2 + 0.15 * n_features) / _kernels.active.ROW_MULTIPLE
 
 
 def select(metric: Metric, k: int, n_features: int) -> float:
@@ -30,12 +30,24 @@ def select(metric: Metric, k: int, n_features: int) -> float:
     return 200 + k * (40 + per_cell * n_features)
 
 
+def verify(metric: Metric, n_rows: float, n_features: int, itemsize: int) -> float:
+    """Rows that a loose screen lets through, with the hits that come with them."""
+    per_cell = 0.04 * itemsize + (0.4 if metric.name == "cosine" else 0.1 * (itemsize > 1))
+    return n_rows * (25 + n_features * per_cell)
+
+
+def project(n_rows: float, n_features: int, width: int) -> float:
+    per_row = n_features * width * 0.8 / _kernels.active.ROW_MULTIPLE
+    return pack(n_rows, n_features) + n_rows * per_row
+
+
 def plant(n_rows: int, n_features: int) -> float:
-    return 20_000 + n_rows * (20 + n_rows.bit_length() * (2 + 0.25 * n_features))
+    return 25_000 + n_rows * (4 + n_rows.bit_length() * (0.7 + 0.25 * n_features))
 
 
-def walk(rows_visited: float, n_features: int) -> float:
-    return 400 + rows_visited * (1 + 0.1 * n_features)
+def walk(rows_visited: float, n_features: int, k: int = 10) -> float:
+    """One query in a tree, where about ten neighbours take `rows_visited`."""
+    return rows_visited * (k / 10) ** 0.45 * (2 + 0.08 * n_features)
 
 
 def threads_for(time: float, n_threads: int) -> int:

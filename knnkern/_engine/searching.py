@@ -47,12 +47,17 @@ def plan(segments: tuple[Segment, ...], settings: Settings, n_queries: int, k: i
     for segment in segments:
         n_rows = len(segment.rows)
         if segment.rows_visited:
-            per_walk += costs.walk(segment.rows_visited + 2 * k, n_features)
-        per_query += costs.sweep(metric, n_rows, n_features)
-        if segment.store.codes is None:
-            per_pass += costs.pack(n_rows, n_features)
-        else:
-            per_pass += costs.read(n_rows * (n_features + 4))
+            per_walk += costs.walk(segment.rows_visited, n_features, k)
+        width = n_features
+        if segment.components:
+            width = len(segment.components.basis)
+            per_query += costs.verify(
+                metric, segment.components.n_survivors, n_features, segment.rows.itemsize
+            )
+        per_query += costs.sweep(metric, n_rows, width)
+        per_pass += (
+            costs.read(n_rows * (width + 4)) if segment.is_packed else costs.pack(n_rows, width)
+        )
     route = routes.PREFER_SCAN
     if per_walk and (
         segments[0].store.codes is None or per_walk * n_queries < per_pass + per_query * n_queries
@@ -76,13 +81,20 @@ def _start(segments: tuple[Segment, ...], route: int, request: Request) -> Any:
     return _kernels.active.Search(segments, queries, k, route, radii, mask, own, selective)
 
 
-def _stretches(n_queries: int, n_threads: int, watched: bool) -> list[tuple[int, int]]:
-    rounds = max(1, n_queries // (n_threads * QUERIES_PER_TASK))
-    return split(n_queries, n_threads * (rounds if watched else min(rounds, MAX_TASKS_PER_THREAD)))
+def _stretches(first: Segment, request: Request, n_threads: int) -> list[tuple[int, int]]:
+    rounds = max(1, len(request.queries) // (n_threads * QUERIES_PER_TASK))
+    # A progress bar wants short tasks, and so does projecting queries in bounded memory.
+    if not request.advance and not first.components:
+        rounds = min(rounds, MAX_TASKS_PER_THREAD)
+    return split(len(request.queries), n_threads * rounds)
+
+
+def _projected(first: Segment, queries: NDArray[Any], some: Any) -> tuple[Any, ...] | None:
+    return first.components.for_kernels(queries[some]) if first.components else None
 
 
 def _is_streamed(segments: tuple[Segment, ...]) -> bool:
-    return len(segments) > 1 and segments[0].store.codes is None and not segments[0].rows_visited
+    return len(segments) > 1 and not segments[0].is_packed and not segments[0].rows_visited
 
 
 def find_nearest(segments: tuple[Segment, ...], settings: Settings, request: Request) -> Nearest:
@@ -95,37 +107,42 @@ def find_nearest(segments: tuple[Segment, ...], settings: Settings, request: Req
     if split_rows or _is_streamed(segments):
         return as_lines(find_flat(segments, settings, request), k)
     search = _start(segments, route, request)
-    order = None
-    if route == _kernels.active.Route.PREFER_TREE:
-        order = _spatial_order(segments[0], queries, n_threads)
+    first, order = segments[0], None
+    stretches = _stretches(first, request, n_threads)
+    if first.components and n_queries > QUERIES_PER_TASK:
+        order = _spatial_order(first.components.find_leaves, queries, stretches, n_threads)
+    elif route == _kernels.active.Route.PREFER_TREE and first.rows_visited:
+        if len(first.rows) >= MIN_ROWS_TO_ORDER and n_queries >= MIN_QUERIES_TO_ORDER:
+            order = _spatial_order(first.store.find_leaves, queries, stretches, n_threads)
     distances, indices = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
 
     def run(stretch: tuple[int, int]) -> None:
-        search.run_into(distances, indices, *stretch, order)
+        some = slice(*stretch) if order is None else order[slice(*stretch)]
+        search.run_into(distances, indices, *stretch, order, _projected(first, queries, some))
         if request.advance:
             request.advance(stretch[1] - stretch[0])
 
-    run_tasks(
-        run, _stretches(n_queries, n_threads, bool(request.advance)), n_threads, search.cancel
-    )
+    run_tasks(run, stretches, n_threads, search.cancel)
     return distances, indices
 
 
 def _spatial_order(
-    segment: Segment, queries: NDArray[Any], n_threads: int
+    find_leaves: Callable[[NDArray[Any]], NDArray[np.int64]],
+    queries: NDArray[Any],
+    stretches: list[tuple[int, int]],
+    n_threads: int,
 ) -> NDArray[np.int64] | None:
+    """An order in which each query finds the cache warmed by the one before."""
     n_queries = len(queries)
-    if not segment.rows_visited or len(segment.rows) < MIN_ROWS_TO_ORDER:
-        return None
-    if not MIN_QUERIES_TO_ORDER <= n_queries < 2**32:
+    if n_queries >= 2**32:
         return None
     # Sorting numbers that hold the leaf and the query is several times faster than argsort.
     keys = np.arange(n_queries, dtype=np.int64)
 
     def locate(stretch: tuple[int, int]) -> None:
-        keys[slice(*stretch)] |= segment.store.find_leaves(queries[slice(*stretch)]) << 32
+        keys[slice(*stretch)] |= find_leaves(queries[slice(*stretch)]) << 32
 
-    run_tasks(locate, _stretches(n_queries, n_threads, False), n_threads)
+    run_tasks(locate, stretches, n_threads)
     keys.sort()
     keys &= 2**32 - 1
     return keys
@@ -140,7 +157,7 @@ def find_flat(segments: tuple[Segment, ...], settings: Settings, request: Reques
     typical = most if request.radii is None else min(most, 32)
     route, n_threads, split_rows, _ = plan(segments, settings, n_queries, typical)
     search = _start(segments, route, request)
-    stretches = _stretches(n_queries, n_threads, bool(request.advance))
+    stretches = _stretches(segments[0], request, n_threads)
     if request.radii is not None and n_queries * most * NEIGHBOR_BYTES > SAFE_RESULT_BYTES:
         longest = _longest_safe_stretch(segments, route, request, most, n_threads)
         if longest < n_queries:
@@ -150,7 +167,7 @@ def find_flat(segments: tuple[Segment, ...], settings: Settings, request: Reques
 
     def run(task: tuple[int, int, int, int]) -> Flat:
         nonlocal n_found
-        found = search.run_flat(*task)
+        found = search.run_flat(*task, _projected(segments[0], request.queries, slice(*task[:2])))
         n_found += len(found[0])
         check_result_fits(n_found)
         if request.advance:
@@ -177,7 +194,7 @@ def _longest_safe_stretch(
     segments: tuple[Segment, ...], route: int, request: Request, most: int, n_threads: int
 ) -> int:
     """Refuse a result that a trial shows to be too large, and size tasks to bound scratch."""
-    queries, _, radii, _, own, _, _ = request
+    queries, radii, own = request.queries, request.radii, request.own
     assert radii is not None
     # Even a task whose queries find every row must fit.
     longest = max(32, total_memory() // (8 * n_threads * NEIGHBOR_BYTES * most))
@@ -189,8 +206,8 @@ def _longest_safe_stretch(
         radii=radii[some].copy(),
         own=None if own is None else own[some].copy(),
     )
-    n_tried = len(trial.queries)
-    mean = len(_start(segments, route, trial).run_flat(0, n_tried)[0]) / n_tried
+    n_tried, projected = len(trial.queries), _projected(segments[0], queries, some)
+    mean = len(_start(segments, route, trial).run_flat(0, n_tried, 0, 1, projected)[0]) / n_tried
     check_result_fits(mean * len(queries))
     return max(1, min(longest, int(SAFE_RESULT_BYTES / (8 * NEIGHBOR_BYTES * (mean + 1)))))
 

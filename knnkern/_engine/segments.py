@@ -1,16 +1,16 @@
 """Segments: immutable runs of rows, each with its own byte codes or tree."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from knnkern import _kernels
-from knnkern._engine import costs
+from knnkern._engine.chunks import as_bytes_if_lossless, for_chunks
+from knnkern._engine.components import Components
 from knnkern._engine.memory import memory_map_of
 from knnkern._engine.metrics import Metric
-from knnkern._engine.threads import resolve_threads, run_tasks, split
+from knnkern._engine.threads import resolve_threads, split
 from knnkern._engine.tree import (
     MAX_TREE_ROWS,
     SURE_COLUMNS,
@@ -19,8 +19,6 @@ from knnkern._engine.tree import (
     tree_pays,
 )
 
-# A task copies this much and packs it while it is still in the cache.
-CHUNK_BYTES = 2**22
 # Fewer rows are measured directly, which keeps `add` of a single row cheap.
 MIN_SCREENED_ROWS = 48
 # A one-off search packs as it goes, and skips even that for fewer queries than the first number.
@@ -45,10 +43,18 @@ class Segment(NamedTuple):
     alive: NDArray[np.bool_] | None  # None if no row was removed
     n_alive: int
     rows_visited: float = 0  # by a query in the tree, if there is one
+    components: Components | None = None  # in place of the store's own codes
 
     @property
     def rows(self) -> NDArray[Any]:
         return self.store.rows
+
+    @property
+    def is_packed(self) -> bool:
+        return self.store.codes is not None or self.components is not None
+
+    def with_components(self, components: Components) -> "Segment":
+        return self._replace(store=self.store.without_codes(), components=components)
 
     def live_indices(self) -> NDArray[np.int64]:
         indices = self.indices
@@ -138,11 +144,11 @@ def _built_store(
         if rows is not source:
             np.copyto(rows[start:stop], source[start:stop])
         if codes:
-            store.pack_codes(start, stop)
+            store.pack_codes(rows[start:stop], start)
         elif not tree:
             kernels.check(rows[start:stop])
 
-    _for_chunks(fill, source, n_threads)
+    for_chunks(fill, source, n_threads)
     if tree:
         plant_tree(store, n_threads)
     return store
@@ -150,30 +156,3 @@ def _built_store(
 
 def _is_plain(rows: NDArray[Any]) -> bool:
     return rows.dtype.isnative and rows.flags.aligned and rows.strides[1] == rows.itemsize
-
-
-def _for_chunks(function: Callable[[int, int], None], rows: NDArray[Any], n_threads: int) -> None:
-    n_threads = costs.threads_for(costs.pack(*rows.shape), n_threads)
-    n_chunks = n_threads * (1 + rows.nbytes // (n_threads * CHUNK_BYTES))
-    chunks = split(len(rows), n_chunks, _kernels.active.ROW_MULTIPLE)
-    run_tasks(lambda chunk: function(*chunk), chunks, n_threads)
-
-
-def as_bytes_if_lossless(rows: NDArray[Any], n_threads: int) -> NDArray[Any]:
-    """Pixels often come as floats. As bytes they are smaller, faster and their own codes."""
-    if rows.dtype == np.uint8:
-        return rows
-    copy_as_bytes = _kernels.active.copy_as_bytes
-    sample = rows[:: max(1, len(rows) // 16)]
-    if not copy_as_bytes(sample, np.empty(sample.shape, np.uint8)):
-        return rows
-    narrowed = np.empty(rows.shape, np.uint8)
-    lossless = True
-
-    def narrow(start: int, stop: int) -> None:
-        nonlocal lossless
-        if lossless and not copy_as_bytes(rows[start:stop], narrowed[start:stop]):
-            lossless = False
-
-    _for_chunks(narrow, rows, n_threads)
-    return narrowed if lossless else rows

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern import _kernels
-from knnkern._engine import costs, searching
+from knnkern._engine import components, costs, searching
 from knnkern._engine.memory import is_read_only_map, memory_map_of
 from knnkern._engine.neighbors import Flat, Nearest
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings, build_segments
-from knnkern._engine.validation import check_k, check_values, read_rows, refuse_index
+from knnkern._engine.threads import resolve_threads
+from knnkern._engine.validation import MAX_MAGNITUDE, check_k, check_values, read_rows, refuse_index
 
 # Stored rows are gathered in pieces of this size, to be queries or to be saved.
 PIECE_BYTES = 2**25
@@ -25,6 +26,7 @@ class Snapshot:
     def __init__(self, segments: tuple[Segment, ...], next_index: int, settings: Settings) -> None:
         self.segments, self.next_index, self.settings = segments, next_index, settings
         self.shape = (sum(segment.n_alive for segment in segments), segments[0].rows.shape[1])
+        self._queries_seen, self._next_trial = 0, 1
         self._small_routes: dict[tuple[int, int], int | None] = {}
 
     @classmethod
@@ -64,7 +66,8 @@ class Snapshot:
         route = self._small_routes.get(size, -1)
         if route == -1:
             plan = searching.plan(self.segments, self.settings, *size)
-            route = plan.route if plan.time < 2 * costs.HAND_OFF else None
+            small = plan.time < 2 * costs.HAND_OFF and not self.segments[0].components
+            route = plan.route if small else None
             if len(self._small_routes) < 64:
                 self._small_routes[size] = route
         if route is not None:
@@ -76,6 +79,37 @@ class Snapshot:
                 pass
         return self.find_nearest(Request(queries, k))
 
+    def _consider_components(self, request: Request) -> None:
+        """Swap the first segment's codes for principal components, once queries would repay that.
+
+        The answers stay the same, so it does not matter which segments a concurrent search sees.
+        """
+        first, metric = self.segments[0], self.settings.metric
+        if first.store.codes is None or first.rows_visited or request.mask is not None:
+            return
+        self._queries_seen += len(request.queries)
+        seen = self._queries_seen
+        if seen < self._next_trial or not len(request.queries):
+            return
+        self._next_trial = 2 * seen
+        if not components.may_pay(first.rows, metric, seen):
+            return
+        self._next_trial = 8 * seen
+
+        def find_limits(queries: NDArray[Any]) -> NDArray[np.float64]:
+            if request.radii is not None:
+                return np.full(len(queries), min(request.radii.max(), MAX_MAGNITUDE))
+            trial = Request(queries, min(request.k or 1, first.n_alive))
+            return searching.find_nearest((first,), self.settings, trial)[0][:, -1]
+
+        n_threads = resolve_threads(self.settings.n_threads)
+        chosen = components.try_components(
+            first.rows, metric, seen, request.queries, find_limits, n_threads
+        )
+        if chosen:
+            self.segments = (first.with_components(chosen), *self.segments[1:])
+            self._small_routes = {}
+
     def _in_range(self, found: Any) -> Any:
         if self.settings.metric.name in ("sqeuclidean", "inner_product"):
             _kernels.active.refuse_underflow(found[0])
@@ -83,6 +117,7 @@ class Snapshot:
 
     def _naming_bad_values(self, find: Any, request: Request) -> Any:
         try:
+            self._consider_components(request)
             return self._in_range(find(self.segments, self.settings, request))
         except _kernels.active.BadValue as error:
             unnamed = error

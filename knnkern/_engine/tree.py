@@ -84,10 +84,11 @@ def tree_pays(rows: NDArray[Any], metric: Metric, n_queries: int | None) -> bool
         max(n_rows * costs.EXPECTED_QUERIES_PER_ROW, 1000) if n_queries is None else n_queries
     )
     scan = costs.sweep(metric, n_rows, n_features) * expected + costs.pack(n_rows, n_features)
-    # With few columns a byte cannot tell near rows apart, and the scan needs a float tile.
-    scan *= 4 if n_features <= SURE_COLUMNS else 1
-    budget = (scan - costs.plant(n_rows, n_features)) / max(expected, 1)
-    if budget < costs.walk(2 * _kernels.active.TREE_LEAF_ROWS, n_features):
+    planting = costs.plant(n_rows, n_features)
+    if n_features > SURE_COLUMNS:
+        planting += 2 * costs.plant(min(n_rows, TRIAL_ROWS), n_features)
+    budget = (scan - planting) / max(expected, 1)
+    if budget < costs.walk(_kernels.active.TREE_LEAF_ROWS * min(n_features, 6), n_features):
         return False
     if n_features <= SURE_COLUMNS:
         return True

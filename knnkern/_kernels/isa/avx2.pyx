@@ -29,4 +29,5 @@ cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noex
     ))
 
 
+include "unmasked.pxi"
 include "../shared/all.pxi"

@@ -1,5 +1,5 @@
 """AVX-512 with VNNI and VPOPCNTDQ. portable.pyx says what each primitive does."""
-from libc.stdint cimport int8_t, int32_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, uint8_t, uint64_t
 
 include "vectors.pxi"
 
@@ -56,6 +56,7 @@ cdef extern from "<immintrin.h>" nogil:
     __m256 _mm256_loadu_ps(const float*)
     __m256 _mm256_maskz_loadu_ps(unsigned, const float*)
     vf64 _mm512_maskz_loadu_pd(unsigned, const double*)
+    __m512i _mm512_maskz_loadu_epi8(uint64_t, const void*)
     void _mm256_storeu_ps(float*, __m256)
     void _mm_storel_epi64(__m128i*, __m128i)
 
@@ -113,6 +114,9 @@ cdef inline vf64 first_f32(const float* cells, int n) noexcept nogil:
 
 cdef inline vf64 first_f64(const double* cells, int n) noexcept nogil:
     return _mm512_maskz_loadu_pd((1 << n) - 1, cells)
+
+cdef inline vu64 first_u8(const uint8_t* cells, int n) noexcept nogil:
+    return <vu64>_mm512_maskz_loadu_epi8((1ULL << n) - 1, cells)
 
 cdef inline void store_f32(float* cells, vf64 a) noexcept nogil:
     _mm256_storeu_ps(cells, _mm512_cvtpd_ps(a))

@@ -17,4 +17,5 @@ cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noex
     return dot(dot(total, r0, q0), r1, q1)
 
 
+include "unmasked.pxi"
 include "../shared/all.pxi"

@@ -125,4 +125,5 @@ cdef inline void store_i8(int8_t* cells, vf64 whole) noexcept nogil:
     cells[1] = <int8_t>vgetq_lane_f64(whole, 1)
 
 
+include "unmasked.pxi"
 include "../shared/all.pxi"

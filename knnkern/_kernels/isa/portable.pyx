@@ -114,4 +114,5 @@ cdef inline void store_f32(float* cells, vf64 a) noexcept nogil: cells[0] = <flo
 cdef inline void store_i8(int8_t* cells, vf64 whole) noexcept nogil: cells[0] = <int8_t>whole
 
 
+include "unmasked.pxi"
 include "../shared/all.pxi"

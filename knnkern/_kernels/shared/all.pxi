@@ -23,6 +23,7 @@ cnp.import_array()
 
 include "support.pxi"
 include "rows.pxi"
+include "bytes.pxi"
 include "exact.pxi"
 include "sort.pxi"
 include "best.pxi"

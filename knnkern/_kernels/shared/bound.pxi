@@ -8,6 +8,12 @@
 # rounding moves a code by at most eps / 2 of its length, and |x'| <= |q'| + T * scale, so the
 # slack is eps * |q'| and the rest goes into the relative margin.
 #
+# Principal components. The coded vectors are P(q) and P(x), where |P(x) - Bx| <= error * |x| up
+# to a shared sign and offset. With |x| <= |q| + T and |B| <= norm,
+#     |P(q) - P(x)| <= T * (norm + error) + 2 * error * |q|,
+# and the first paragraph goes on from there. For cosine, q and x are the normalised rows, and
+# the error is absolute, so |q| counts as 1.
+#
 # Unequal elements. Equal values get equal codes, so the score never exceeds the true count.
 #
 # Inner product. With x = centre + (X + r) / scale and q = (Q + s) / gain,
@@ -25,6 +31,7 @@ cdef struct Probe:  # a query, as one screen sees it
     double offset  # from a tile's score to the whole sum
     double gain, shift  # inner product: the query's own scale, and q.centre
     double centre_length
+    double length  # principal components: the query's own
     double nearest  # no row can be nearer than this
     bint exact  # scores are the definition's own sums
 
@@ -65,6 +72,20 @@ cdef int encode_query(
     return 0
 
 
+cdef int encode_projected(
+    const Screen* s, Ruler* ruler, const Rows* queries, Py_ssize_t query, const Rows* projected,
+    Py_ssize_t place, Probe* probe,
+) except -1 nogil:
+    """`encode_query` for the principal-component screen."""
+    cdef Ruler coder = ruler[0]
+    coder.metric, coder.n_features = EUCLIDEAN, projected.n_features
+    encode_query(s, &coder, projected, place, probe, NULL)
+    probe.length = 1 if ruler.metric == COSINE else sqrt(
+        own_squares(as_doubles(queries, query, ruler.row), ruler.n_features)
+    )
+    return 0
+
+
 cdef inline double margin(const Ruler* ruler) noexcept nogil:
     return (ruler.n_features + 64) * 16 * DBL_EPSILON
 
@@ -91,6 +112,9 @@ cdef double slack_of(const Screen* s, const Ruler* ruler, const Probe* probe) no
         slack = (slack + UNDERFLOW_SLACK[<int>SINGLES]) * (1 + reach + length)
         slack += own * reach + length * rows + tile_margin(s, ruler) * length * reach
         return slack + margin(ruler) * length * (probe.centre_length + reach + rows)
+    if s.error:
+        # The last term is for projections that underflow float32.
+        slack += (2 * s.error * probe.length + 1e-40) * s.scale
     if ruler.metric == COSINE:
         slack += margin(ruler) * s.scale  # codes come from a product, not the quotient
     if s.precision == BYTES:

@@ -22,8 +22,19 @@ cdef struct Segment:
     const int64_t* indices  # ascending, or NULL if they count up from first_index
     const uint8_t* alive  # or NULL
 
+cdef struct Codes:  # packed for a whole segment
+    const char* strips
+    const int32_t* biases
+    const int32_t* order  # the row at each position, or NULL if they are the same
+    Py_ssize_t home  # the position to start at
+
+cdef struct Components:
+    Screen screen
+    Codes codes
+    Rows queries  # projected
+
 cdef struct Query:
-    Py_ssize_t number
+    Py_ssize_t number, place  # among all the queries, and in this run
     Best best
     Probe probe
     double slack
@@ -45,6 +56,8 @@ cdef struct Worker:
     const uint8_t* mask  # by index, or NULL
     const Segment* segment
     Screen screen
+    const Segment* first_segment
+    const Components* components  # that segment's, or NULL
     bint is_sharp  # scores estimate distances, rather than merely bound them
     bint in_order  # rows still to come have higher indices, so they lose ties
     double patience  # wasted verifications allowed for each row seen
@@ -129,16 +142,16 @@ cdef double expected_limit(const Worker* w, const Query* q, int32_t key) noexcep
 
 
 cdef int begin_screen(
-    Worker* w, Precision precision, Query** batch, Py_ssize_t n_queries, Py_ssize_t n_buffers
+    Worker* w, const Screen* screen, Query** batch, Py_ssize_t n_queries, Py_ssize_t n_buffers
 ) except -1 nogil:
     """Set the worker up for a screen, and share `n_buffers` candidate buffers over the batch."""
     cdef const Shelf* shelf = w.segment.shelf
     cdef Py_ssize_t i, k = min(w.k, shelf.rows.n) if w.k < UNLIMITED else MIN_CANDIDATES // 4
-    w.screen = shelf.screens[<int>precision]
-    w.capacity = max(<Py_ssize_t>MIN_CANDIDATES, 4 * k)
+    w.screen = screen[0]
+    w.capacity = max(<Py_ssize_t>MIN_CANDIDATES, 4 * k) * (2 if screen.error else 1)
     # The dearer a verification, the longer it pays to wait for better candidates.
-    w.interval = 16 + k * (2 + (w.ruler.n_features // 32 if precision == BYTES else 0))
-    w.is_sharp = w.ruler.metric != MINKOWSKI
+    w.interval = 16 + k * (2 + (screen.code_bytes // 32 if screen.precision == BYTES else 0))
+    w.is_sharp = w.ruler.metric != MINKOWSKI and not screen.error
     w.tile.n_words, w.tile.keep_all = w.screen.n_words, False
     cdef Py_ssize_t room = round_up(min(w.capacity, shelf.rows.n) + PANEL_ROWS + KEY_BLOCK, 16)
     # An odd number of cache lines keeps the tile's queries from evicting each other.
@@ -164,7 +177,12 @@ cdef int reserve_chosen(Worker* w, Py_ssize_t n) except -1 nogil:
 
 
 cdef int begin_query(Worker* w, Query* q) except -1 nogil:
-    encode_query(&w.screen, &w.ruler, &w.queries, q.number, &q.probe, w.segment.shelf.origin)
+    if w.screen.error:
+        encode_projected(
+            &w.screen, &w.ruler, &w.queries, q.number, &w.components.queries, q.place, &q.probe
+        )
+    else:
+        encode_query(&w.screen, &w.ruler, &w.queries, q.number, &q.probe, w.segment.shelf.origin)
     w.aimed_at = -1
     settle(&q.best, &w.buffers[SORT_BUFFER])
     q.slack = slack_of(&w.screen, &w.ruler, &q.probe)
@@ -320,7 +338,7 @@ cdef int drain(Worker* w, Query* q) except -1 nogil:
         verify_up_to(w, q, pivot)
         if should_give_up(w, q, q.count):
             break
-        n_wanted = max(4 * n_wanted, 32)
+        n_wanted = max(6 * n_wanted, 32)
     return 0
 
 
@@ -340,7 +358,7 @@ cdef int tighten(Worker* w, Query* q) except -1 nogil:
             )))
     if not should_give_up(w, q, 0) and q.count > w.capacity // 2:
         drain(w, q)
-    q.tighten_at = min(w.capacity, q.count + max(w.interval, q.count // 2))
+    q.tighten_at = min(w.capacity, q.count + max(w.interval, q.count >> w.is_sharp))
     return 0
 
 

@@ -5,14 +5,9 @@ cdef enum Metric:
     EUCLIDEAN, SQEUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, COSINE, INNER_PRODUCT, HAMMING,
     HAMMING_BITS
 
-# What is gathered over the columns. OWN_SQUARES looks at the row alone.
-cdef enum Norm:
-    SQUARES, ABSOLUTES, LARGEST, PRODUCTS, UNEQUAL, BITS, OWN_SQUARES
-
 cdef enum:
     N_SUMS = 8  # column j goes to partial sum j mod 8, whatever the vector width
     SUM_VECTORS = N_SUMS // WIDE_LANES
-    BYTES_PER_SUM = 16384  # squares of this many byte differences fit in 32 bits
 
 # A sum of squares below TINY_SUM may have lost terms to underflow, so it is taken again on
 # values times MAGNIFY. Scaling by a power of two changes no other bit.
@@ -99,46 +94,6 @@ cdef inline double reduce(
 
 cdef inline double own_squares(const cell* x, Py_ssize_t n) noexcept nogil:
     return reduce(OWN_SQUARES, <const double*>x, x, n)
-
-
-cdef inline double reduce_bytes(
-    Norm norm, const uint8_t* query, const uint8_t* x, Py_ssize_t n
-) noexcept nogil:
-    """`reduce` where both sides are bytes: every sum is exact, so its order is free."""
-    cdef Py_ssize_t j, start = 0
-    cdef int32_t part
-    cdef int16_t difference
-    cdef uint8_t widest = 0
-    cdef double total = 0
-    while start < n:
-        part = 0
-        for j in range(start, min(n, start + BYTES_PER_SUM)):
-            difference = <int16_t>(query[j] - x[j])
-            if norm == SQUARES:
-                part += difference * difference
-            elif norm == ABSOLUTES:
-                part += abs(<int>query[j] - <int>x[j])
-            elif norm == LARGEST:
-                widest = max(widest, <uint8_t>(max(query[j], x[j]) - min(query[j], x[j])))
-            elif norm == PRODUCTS:
-                part += <int16_t>query[j] * <int16_t>x[j]
-            else:
-                part += query[j] != x[j]
-        total += part
-        start += BYTES_PER_SUM
-    return widest if norm == LARGEST else total
-
-
-cdef inline double count_bits(const uint8_t* query, const uint8_t* x, Py_ssize_t n) noexcept nogil:
-    cdef uint64_t a, b, total = 0
-    cdef Py_ssize_t j
-    for j in range(n // 8):
-        memcpy(&a, query + 8 * j, 8)
-        memcpy(&b, x + 8 * j, 8)
-        total += count_ones(a ^ b)
-    for j in range(n // 8 * 8, n):
-        total += count_ones(query[j] ^ x[j])
-    return <double>total
 
 
 cdef inline double finish(Metric metric, double total, Py_ssize_t n_features) noexcept nogil:
@@ -273,9 +228,7 @@ cdef inline void measure_as(
         if scattered and i + ahead < n:
             prefetch_row(rows, chosen[i + ahead])
         x = row_at(rows, chosen[i])
-        if norm == BITS:
-            out[i] = count_bits(ruler.query_bytes, <const uint8_t*>x, width)
-        elif in_bytes:
+        if norm == BITS or in_bytes:
             out[i] = reduce_bytes(norm, ruler.query_bytes, <const uint8_t*>x, width)
             out[i] = finish(metric, out[i], width)
         elif holds(rows, F32):

@@ -26,6 +26,10 @@ cdef struct Filler:
     Buffer[N_FILL_BUFFERS] buffers
 
 
+class BeyondFloat32(ValueError):
+    pass
+
+
 cdef inline void add_scores_as(
     const number* scores, double* sums, int n, Norm norm, bint first
 ) noexcept nogil:
@@ -68,7 +72,7 @@ cdef int write_line(
         out_of_range |= (0 < distances[i]) & (distances[i] < least)
     if out_of_range:
         with gil:
-            raise ValueError("a distance is outside the range of float32; pass dtype=np.float64")
+            raise BeyondFloat32("a distance is outside the range of float32; pass dtype=np.float64")
     return 0
 
 
@@ -85,13 +89,22 @@ cdef int finish_line(
     cdef Metric metric = f.ruler.metric
     cdef Py_ssize_t i, row, width = f.ruler.n_features
     cdef double smallest = SMALLEST_SAFE_SUM[<int>s.precision], own = probe.stats.squares
-    cdef double offset = probe.offset, doubt = INFINITY
+    cdef double offset, doubt = INFINITY
     cdef int doubtful = 0
     cdef bint aimed = False
     if s.precision == BYTES:
         if s.norm == SQUARES:
+            offset = probe.offset
             for i in range(n):
                 sums[i] += squares[i] + offset
+        elif s.norm == PRODUCTS:
+            # From the product of the centred codes to that of the bytes.
+            own = byte_centre(&f.queries)
+            offset = byte_centre(&f.rows) * (probe.stats.total + own * width) + (
+                (DOT_ROW_OFFSET - 128) * probe.stats.total
+            )
+            for i in range(n):
+                sums[i] = sums[i] / -2 + own * squares[i] + offset
     elif metric == COSINE:
         for i in range(n):
             sums[i] = 2 if (own == 0) | (squares[i] == 0) else sums[i]
@@ -188,7 +201,7 @@ cdef int fill_by_tiles(
         n = min(batch, stop - start)
         for i in range(n):
             probes[i].code = codes + i * code_bytes
-            if precision == BYTES:
+            if precision == BYTES and s.norm != PRODUCTS:
                 encode_query(s, &f.ruler, &f.queries, start + i, probes + i, centre)
             else:
                 encode(s, &f.ruler, &f.queries, start + i, probes[i].code, &probes[i].stats)
@@ -221,6 +234,10 @@ cdef int fill_directly(
     return 0
 
 
+cdef inline bint holds_bytes(const Rows* rows) noexcept nogil:
+    return rows.plain and rows.itemsize == 1
+
+
 cdef inline bint fits_float32(const Rows* rows) noexcept nogil:
     return rows.itemsize <= 2 or rows.dtype == F32
 
@@ -246,7 +263,9 @@ cdef class Matrix(Cancellable):
         f.queries, f.rows, f.out = describe(self.queries), describe(self.rows), describe(out)
         f.first_query, f.first_row = start, first
         f.pacer = Pacer(0, 0, &self.cancelled)
-        if holds(&f.queries, U8) and holds(&f.rows, U8) and not by_angle:
+        if self.metric == INNER_PRODUCT and holds_bytes(&f.queries) and holds_bytes(&f.rows):
+            precision = BYTES
+        elif holds(&f.queries, U8) and holds(&f.rows, U8) and not by_angle:
             precision = BYTES
         elif f.out.dtype == F32 and (
             by_angle or (fits_float32(&f.queries) and fits_float32(&f.rows))

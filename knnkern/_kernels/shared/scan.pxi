@@ -12,7 +12,9 @@ cdef struct Repeat:
 cdef struct Stretch:  # of packed rows
     Py_ssize_t first_panel, n_rows  # positions from n_rows on are padding
     Py_ssize_t stop_panel
-    const Py_ssize_t* packed  # the row at each position, or NULL if they are the same
+    # One of these gives the row at each position, unless they are the same.
+    const int32_t* order
+    const Py_ssize_t* packed
 
 
 cdef inline uint64_t first_lanes(Py_ssize_t n) noexcept nogil:
@@ -53,7 +55,7 @@ cdef int sweep_stretch(
                 slot = lowest_bit(queries_hit)
                 queries_hit &= queries_hit - 1
                 q = batch[done + slot]
-                collect(w, q, slot, w.tile.hits[slot] & real, first, NULL, stretch.packed)
+                collect(w, q, slot, w.tile.hits[slot] & real, first, stretch.order, stretch.packed)
                 if q.count >= q.tighten_at:
                     tighten(w, q)
                     set_limit(&w.tile, &w.screen, slot, q.limit)
@@ -189,7 +191,7 @@ cdef int pack_stretch(
         &w.buffers[ROW_BUFFER],
     )
     w.tile.strips, w.tile.biases = strips, biases
-    stretch[0] = Stretch(0, n, round_up(n, s.panel_rows) // s.panel_rows, packed)
+    stretch[0] = Stretch(0, n, round_up(n, s.panel_rows) // s.panel_rows, NULL, packed)
     return spend(&w.pacer, measuring_time(&w.ruler, n))
 
 
@@ -204,10 +206,10 @@ cdef Py_ssize_t move_to_front(Query** batch, Py_ssize_t n, bint gave_up) noexcep
 
 cdef int scan_rows(
     Worker* w, Query** batch, Py_ssize_t n_queries, Py_ssize_t start, Py_ssize_t stop,
-    bint resident,
+    const Codes* codes,
 ) except -1 nogil:
     cdef Screen* s = &w.screen
-    cdef Py_ssize_t i, row = start, block_rows = panels_per_block(s) * s.panel_rows
+    cdef Py_ssize_t i, row = start, end = stop, home = start, block_rows = panels_per_block(s) * s.panel_rows
     cdef double residual, reach
     cdef Stretch stretch
     cdef Repeat* repeats = NULL
@@ -216,13 +218,20 @@ cdef int scan_rows(
         # No screen can tell equal rows apart, so the last one leaves surplus copies out.
         repeats = <Repeat*>reserve(&w.buffers[REPEAT_BUFFER], REPEAT_SLOTS * sizeof(Repeat))
         memset(repeats, 0, REPEAT_SLOTS * sizeof(Repeat))
-    while row < stop and n_queries:
-        # Judge a screen by a few thousand rows at least, and by no more than it has seen.
-        w.rows_seen = min(stop - start, row - start + 4 * MIN_CANDIDATES)
-        if resident:
-            stretch.first_panel, stretch.packed = row // s.panel_rows, NULL
-            row = stretch.n_rows = min(stop, row + block_rows)
+    if codes and start < codes.home < stop:
+        row = home = codes.home // s.panel_rows * s.panel_rows
+    while row < end and n_queries:
+        # Judge a screen by the rows seen, and a few thousand at least. Starting at home brings
+        # most candidates first.
+        w.rows_seen = stop - start
+        if w.in_order:
+            w.rows_seen = min(stop - start, row - start + max(block_rows, 4 * MIN_CANDIDATES))
+        if codes:
+            stretch = Stretch(row // s.panel_rows, 0, 0, codes.order, NULL)
+            row = stretch.n_rows = min(end, row + block_rows)
             stretch.stop_panel = round_up(row, s.panel_rows) // s.panel_rows
+            if row == stop:
+                row, end = start, home
         else:
             residual, reach = s.residual, s.reach
             pack_stretch(w, &row, stop, block_rows, repeats, &stretch)
@@ -248,29 +257,33 @@ cdef Py_ssize_t take_unfinished(Worker* w, Query** batch, Py_ssize_t n_queries) 
 
 
 cdef Py_ssize_t scan(
-    Worker* w, Precision precision, bint resident, Query** batch, Py_ssize_t n_queries,
+    Worker* w, const Screen* screen, const Codes* codes, Query** batch, Py_ssize_t n_queries,
     Py_ssize_t start, Py_ssize_t stop,
 ) except -1 nogil:
-    """Search rows through one screen. Return how many queries gave up; they come first."""
+    """Search rows through one screen, on `codes` or else packing as it goes.
+
+    Return how many queries gave up; they come first.
+    """
     cdef Py_ssize_t i, n_missed = 0
     cdef Query* q
-    begin_screen(w, precision, batch, n_queries, n_queries)
-    w.in_order = True
-    w.tile.strips, w.tile.biases = w.segment.shelf.codes, w.segment.shelf.biases
+    begin_screen(w, screen, batch, n_queries, n_queries)
+    w.in_order = not codes or not codes.order
+    if codes:
+        w.tile.strips, w.tile.biases = codes.strips, codes.biases
     for i in range(n_queries):
         begin_query(w, batch[i])
         if stop - start <= 4 * w.interval:
             batch[i].tighten_at = w.capacity  # too few rows for a limit to repay its finding
-    if resident and w.is_sharp and not w.mask and batch[0].best.limit == INFINITY:
+    if codes and w.is_sharp and not w.mask and batch[0].best.limit == INFINITY:
         pilot(w, batch, n_queries, start, stop)
-    scan_rows(w, batch, n_queries, start, stop, resident)
+    scan_rows(w, batch, n_queries, start, stop, codes)
     for i in range(n_queries):
         q = batch[i]
         if guessed_wrong(w, q):
             batch[i], batch[n_missed] = batch[n_missed], q
             n_missed += 1
     if n_missed:
-        scan_rows(w, batch, n_missed, start, stop, resident)
+        scan_rows(w, batch, n_missed, start, stop, codes)
     return take_unfinished(w, batch, n_queries)
 
 

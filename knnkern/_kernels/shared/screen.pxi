@@ -18,7 +18,8 @@ cdef double ROUNDER = 1.5 * 2.0**52  # adding and subtracting it rounds to a who
 cdef struct Screen:
     Precision precision
     Norm norm
-    double norm_factor  # distance >= norm_factor * norm, for Minkowski
+    double norm_factor  # distance >= norm_factor * norm, for Minkowski and projections
+    double error  # of projections, relative to the row's length; 0 if codes are of the rows
     bint narrow  # 7-bit codes
     bint lossless  # the rows are uint8, and are their own codes
     const double* centre  # padded like Ruler.query
@@ -215,8 +216,12 @@ cdef inline bint quantise_row(
     return quantise(s, DOUBLES, x, n, factor, rows.largest, ahead, out, code)
 
 
+cdef inline int byte_centre(const Rows* rows) noexcept nogil:
+    return 128 if rows.dtype == U8 else 0
+
+
 cdef inline void recentre_bytes(
-    const uint8_t* x, Py_ssize_t n, int8_t* out, Code* code
+    const uint8_t* x, Py_ssize_t n, uint8_t flip, int8_t* out, Code* code
 ) noexcept nogil:
     cdef Py_ssize_t j, start = 0
     cdef int32_t squares, total = 0
@@ -226,7 +231,7 @@ cdef inline void recentre_bytes(
     while start < n:
         squares = 0
         for j in range(start, min(n, start + BYTES_PER_SUM)):
-            value = <int16_t>(x[j] - 128)
+            value = <int8_t>(x[j] ^ flip)
             squares += value * value
             total += value
             out[j] = <int8_t>value
@@ -241,8 +246,9 @@ cdef inline int encode(
     """Write a row's signed codes. The residual is left squared, unless the norm is ABSOLUTES."""
     cdef const char* x = row_at(rows, row)
     cdef bint in_range = True
-    if s.lossless and holds(rows, U8):
-        recentre_bytes(<const uint8_t*>x, rows.n_features, <int8_t*>out, code)
+    # int8 rows are their own codes only where the frame has no centre, as in a matrix.
+    if s.lossless and (holds(rows, U8) or (holds(rows, I8) and s.centre[0] == 0)):
+        recentre_bytes(<const uint8_t*>x, rows.n_features, byte_centre(rows), <int8_t*>out, code)
     elif holds(rows, F32):
         in_range = quantise_row(s, ruler, <const float*>x, rows, out, code)
     else:
@@ -276,9 +282,11 @@ cdef inline void place(
 
 cdef int pack(
     Screen* s, Ruler* ruler, const Rows* rows, Py_ssize_t first, const Py_ssize_t* chosen,
-    Py_ssize_t n, char* strips, int32_t* biases, double* squares, Buffer* scratch,
+    Py_ssize_t n, char* strips, int32_t* biases, double* lengths, Buffer* scratch,
 ) except -1 nogil:
     """Pack the chosen rows (or n from `first`), with their squared lengths where asked.
+
+    For exact products of bytes, `lengths` gets what they need instead: the codes' sums.
 
     The last panel is filled up with zeros. Those are points like any other, so mask them.
     """
@@ -294,8 +302,8 @@ cdef int pack(
         s.residual, s.reach = max(s.residual, code.residual), max(s.reach, code.squares)
         if biases:
             biases[i] = <int32_t>code.squares
-        if squares:
-            squares[i] = code.squares
+        if lengths:
+            lengths[i] = code.total if s.lossless and s.norm == PRODUCTS else code.squares
     if biases:
         memset(biases + n, 0, (n_padded - n) * sizeof(int32_t))
     return 0

@@ -2,10 +2,12 @@
 
 cdef enum:
     MAX_BATCH = 512  # queries that share one pass over the rows
-    BATCH_BYTES = 16 << 20  # for their codes, candidates and neighbours
+    BATCH_BYTES = 24 << 20  # for their codes, candidates and neighbours
     MAX_PANEL_BYTES = 40 << 20
     # Packing a row costs about as much as measuring it for this many queries.
     QUERIES_TO_PACK = 3
+    # As VERIFY_COST_IN_ROWS, for principal components: the next screen has to be packed anew.
+    COMPONENT_COST_IN_ROWS = 4
 
 cpdef enum Route:
     # The planner picks one of the first two. The others allow one route only, for tests.
@@ -18,6 +20,7 @@ cdef int search_segment(
 ) except -1 nogil:
     cdef const Shelf* shelf = w.segment.shelf
     cdef int precision, coarsest = BYTES, finest = DOUBLES
+    cdef Codes codes = Codes(shelf.codes, shelf.biases, NULL, 0)
     cdef bint resident, forced = route >= ONLY_BYTES
     w.aimed_at = -1
     if forced:
@@ -25,6 +28,10 @@ cdef int search_segment(
     elif shelf.tree.order and route == PREFER_TREE and stop - start == shelf.rows.n:
         w.patience = 1.0 / VERIFY_COST_IN_ROWS
         n, coarsest = walk_tree(w, batch, n), DOUBLES
+    elif w.components and w.segment == w.first_segment:
+        # Its positions are not rows, so a query cannot give up on just a part of them.
+        w.patience = 1.0 / COMPONENT_COST_IN_ROWS if stop - start == shelf.rows.n else 2
+        n = scan(w, &w.components.screen, &w.components.codes, batch, n, start, stop)
     for precision in range(coarsest, min(finest, <int>DOUBLES) + 1):
         # With few rows allowed, it is cheaper to pack just those.
         resident = precision == BYTES and shelf.codes and not (selective and n >= 32)
@@ -40,8 +47,18 @@ cdef int search_segment(
         w.patience = 1.0 / max(2, min(n, <Py_ssize_t>VERIFY_COST_IN_ROWS))
         if precision == finest or w.ruler.metric == MINKOWSKI:
             w.patience = 2
-        n = scan(w, <Precision>precision, resident, batch, n, start, stop)
+        n = scan(w, &shelf.screens[precision], &codes if resident else NULL, batch, n, start, stop)
     return scan_directly(w, batch, n, start, stop)
+
+
+cdef Components read_components(tuple components) except *:
+    cdef Components read
+    store, order, projected, norm, error, home = components
+    cdef const Shelf* shelf = &(<Store?>store).shelf
+    read.screen, read.queries = shelf.screens[<int>BYTES], describe(projected)
+    read.screen.norm_factor, read.screen.error = 1 / (norm + error), error
+    read.codes = Codes(shelf.codes, shelf.biases, <const int32_t*>address(order), home)
+    return read
 
 
 cdef class Search(Cancellable):
@@ -50,6 +67,8 @@ cdef class Search(Cancellable):
     `segments` are (store, first index, indices, alive) in ascending order of index. `k` and
     `radii` may be None, `own` gives an index to leave out for each query, and `selective` says
     that the mask allows few rows.
+
+    A run may be given the first segment's principal components, with its own queries projected.
     """
 
     cdef tuple segments
@@ -67,25 +86,26 @@ cdef class Search(Cancellable):
         self.k = UNLIMITED if k is None else min(k, <object>UNLIMITED)
 
     def run_into(self, cnp.ndarray distances, cnp.ndarray indices, Py_ssize_t start,
-                 Py_ssize_t stop, order=None):
+                 Py_ssize_t stop, order, tuple components):
         """Fill the (m, k) arrays' lines start to stop, or those at these places of `order`."""
         cdef Sink sink = Sink(<double*>address(distances), <int64_t*>address(indices), NULL, 0)
-        self.work(&sink, start, stop, <const int64_t*>address(order), 0, 1)
+        self.work(&sink, start, stop, <const int64_t*>address(order), 0, 1, components)
 
     def run_all(self):
         cdef cnp.npy_intp[2] shape = [self.queries.shape[0], self.k]
         distances = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0)
         indices = cnp.PyArray_EMPTY(2, shape, cnp.NPY_INT64, 0)
         cdef Sink sink = Sink(<double*>address(distances), <int64_t*>address(indices), NULL, 0)
-        self.work(&sink, 0, shape[0], NULL, 0, 1)
+        self.work(&sink, 0, shape[0], NULL, 0, 1, None)
         return distances, indices
 
-    def run_flat(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t part=0, Py_ssize_t n_parts=1):
+    def run_flat(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t part, Py_ssize_t n_parts,
+                 tuple components):
         """(distances, indices, offsets) for these queries, among one part of each segment."""
         cdef Sink sink
         offsets = open_flat(&sink, stop - start)
         try:
-            self.work(&sink, start, stop, NULL, part, n_parts)
+            self.work(&sink, start, stop, NULL, part, n_parts, components)
             return close_flat(&sink, offsets)
         finally:
             free(sink.distances)
@@ -93,7 +113,7 @@ cdef class Search(Cancellable):
 
     cdef int work(
         self, Sink* sink, Py_ssize_t start, Py_ssize_t stop, const int64_t* order,
-        Py_ssize_t part, Py_ssize_t n_parts,
+        Py_ssize_t part, Py_ssize_t n_parts, tuple components,
     ) except -1:
         cdef Worker w
         cdef Store store = self.segments[0][0]
@@ -104,12 +124,18 @@ cdef class Search(Cancellable):
         cdef Query* queries = NULL
         cdef Query** batch
         cdef Py_ssize_t batch_size = 0
+        cdef Components projection
         memset(w.buffers, 0, sizeof(w.buffers))
         w.queries, w.mask = describe(self.queries), <const uint8_t*>address(self.mask)
         w.k, w.work, w.pacer = self.k + (own != NULL), 0, Pacer(0, 0, &self.cancelled)
+        w.components = NULL
+        if components is not None:
+            projection = read_components(components)
+            w.components = &projection
         try:
             store.prepare(&w.ruler, &w.buffers[RULER_BUFFER])
             segments = <Segment*>reserve(&w.buffers[SEGMENT_BUFFER], n_segments * sizeof(Segment))
+            w.first_segment = segments
             for i in range(n_segments):
                 segment = <tuple>self.segments[i]
                 segments[i] = Segment(
@@ -131,6 +157,7 @@ cdef class Search(Cancellable):
                     n = min(batch_size, stop - start)
                     for i in range(n):
                         j = queries[i].number = order[start + i] if order else start + i
+                        queries[i].place = start + i - first
                         prefetch_row(&w.queries, j)
                         restart(&queries[i].best, w.k, radii[j] if radii else INFINITY)
                     for i in range(n):
@@ -163,7 +190,7 @@ cdef class Search(Cancellable):
 
 
 cdef Py_ssize_t even_batch(Py_ssize_t n_queries, Py_ssize_t n_features, Py_ssize_t k) noexcept:
-    cdef Py_ssize_t each = 8 * n_features + 32 * k + 12 * max(<Py_ssize_t>MIN_CANDIDATES, 4 * k)
+    cdef Py_ssize_t each = 8 * n_features + 32 * k + 24 * max(<Py_ssize_t>MIN_CANDIDATES, 4 * k)
     cdef Py_ssize_t most = max(1, min(<Py_ssize_t>MAX_BATCH, BATCH_BYTES // each))
     if n_queries <= most or most < TILE_QUERIES:
         return min(n_queries, most)

@@ -32,8 +32,8 @@ cdef class Store:
     cdef Shelf shelf
     cdef Metric metric
     cdef double p
-    cdef readonly object rows, codes, biases, nodes
-    cdef object centres, tree_strips, tree_order, tree_box
+    cdef readonly object rows, codes, nodes, tree_order
+    cdef object centres, biases, tree_strips, tree_box
 
     def __init__(self, cnp.ndarray rows, int metric, double p, bint checked=False):
         self.rows, self.metric, self.p = rows, <Metric>metric, p
@@ -88,8 +88,16 @@ cdef class Store:
             self.biases = aligned_bytes(round_up(self.shelf.rows.n, PANEL_ROWS) * sizeof(int32_t))
             self.shelf.biases = <const int32_t*>address(self.biases)
 
-    def pack_codes(self, Py_ssize_t start, Py_ssize_t stop):
-        """Check and pack these rows. `start` is a multiple of ROW_MULTIPLE."""
+    def without_codes(self):
+        cdef Store other = Store(self.rows, self.metric, self.p)
+        other.shelf, other.centres = self.shelf, self.centres
+        other.shelf.codes, other.shelf.biases = NULL, NULL
+        memset(&other.shelf.tree, 0, sizeof(Tree))
+        return other
+
+    def pack_codes(self, cnp.ndarray chunk, Py_ssize_t start):
+        """Check and pack the rows from `start` on, which is a multiple of ROW_MULTIPLE."""
+        cdef Rows rows = describe(chunk)
         cdef Screen* shared = &self.shelf.screens[<int>BYTES]
         cdef Screen s = shared[0]
         cdef Buffer[2] buffers = [Buffer(NULL, 0), Buffer(NULL, 0)]
@@ -98,7 +106,7 @@ cdef class Store:
             with nogil:
                 self.prepare(&ruler, &buffers[0])
                 pack(
-                    &s, &ruler, &self.shelf.rows, start, NULL, stop - start,
+                    &s, &ruler, &rows, 0, NULL, rows.n,
                     <char*>self.shelf.codes + packed_bytes(&s, start),
                     <int32_t*>self.shelf.biases + start if self.shelf.biases else NULL, NULL,
                     &buffers[1],

@@ -54,13 +54,7 @@ cdef inline lanes step(Norm norm, lanes total, lanes rows, lanes query) noexcept
     if lanes is vi32:
         return dot(total, rows, query)
     elif lanes is vu64:
-        if norm == ABSOLUTES:
-            return total + sad(rows, query)
-        if norm == LARGEST:
-            return max_u8(total, max_u8(rows, query) - min_u8(rows, query))
-        if norm == UNEQUAL:
-            return total + sad(min_u8(rows ^ query, splat_u64(0x0101010101010101)), splat_u64(0))
-        return total + popcount(rows ^ query)
+        return byte_step(norm, total, rows, query)
     else:
         if norm == SQUARES:
             return multiply_add(rows - query, rows - query, total)
@@ -153,12 +147,6 @@ cdef inline bint report(
     return True
 
 
-cdef inline vu64 largest_byte(vu64 a) noexcept nogil:
-    a = max_u8(a, a >> 32)
-    a = max_u8(a, a >> 16)
-    return max_u8(a, a >> 8) & splat_u64(255)
-
-
 cdef inline Py_ssize_t sweep_as(
     lanes* kind, Tile* tile, const Screen* s, Py_ssize_t panel, Py_ssize_t stop, Norm norm,
     bint narrow, int n_queries,
@@ -177,9 +165,8 @@ cdef inline Py_ssize_t sweep_as(
             for q in range(n_queries):
                 for i in range(TILE_STRIPS // pair):
                     j = q * TILE_STRIPS + i * pair
-                    halves[q * TILE_STRIPS + i] = (
-                        narrow_u64(largest_byte(sums[j]), largest_byte(sums[j + pair - 1]))
-                        if norm == LARGEST else narrow_u64(sums[j], sums[j + pair - 1])
+                    halves[q * TILE_STRIPS + i] = narrow_u64(
+                        byte_score(norm, sums[j]), byte_score(norm, sums[j + pair - 1])
                     )
             if report(tile, &halves[0], TILE_STRIPS // pair, n_queries):
                 break

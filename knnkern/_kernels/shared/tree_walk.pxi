@@ -87,7 +87,7 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
     cdef const float* box = shelf.tree.box
     cdef double score, work
     cdef Walk walk
-    begin_screen(w, SINGLES, batch, n_queries, 1)
+    begin_screen(w, &shelf.screens[<int>SINGLES], batch, n_queries, 1)
     w.in_order, w.rows_seen, w.tile.single = False, shelf.rows.n, True
     w.interval = 2 + min(w.k // 2, w.capacity)  # an early limit prunes
     walk.worker, walk.tree, walk.code = w, &shelf.tree, <const float*>batch[0].probe.code

@@ -1,0 +1,41 @@
+"""Passes over rows, in parallel and a cacheful at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knnkern import _kernels
+from knnkern._engine import costs
+from knnkern._engine.threads import run_tasks, split
+
+# A task copies this much and packs it while it is still in the cache.
+CHUNK_BYTES = 2**22
+
+
+def for_chunks(function: Callable[[int, int], None], rows: NDArray[Any], n_threads: int) -> None:
+    n_threads = costs.threads_for(costs.pack(*rows.shape), n_threads)
+    n_chunks = n_threads * (1 + rows.nbytes // (n_threads * CHUNK_BYTES))
+    chunks = split(len(rows), n_chunks, _kernels.active.ROW_MULTIPLE)
+    run_tasks(lambda chunk: function(*chunk), chunks, n_threads)
+
+
+def as_bytes_if_lossless(rows: NDArray[Any], n_threads: int) -> NDArray[Any]:
+    """Pixels often come as floats. As bytes they are smaller, faster and their own codes."""
+    if rows.dtype == np.uint8:
+        return rows
+    copy_as_bytes = _kernels.active.copy_as_bytes
+    sample = rows[:: max(1, len(rows) // 16)]
+    if not copy_as_bytes(sample, np.empty(sample.shape, np.uint8)):
+        return rows
+    narrowed = np.empty(rows.shape, np.uint8)
+    lossless = True
+
+    def narrow(start: int, stop: int) -> None:
+        nonlocal lossless
+        if lossless and not copy_as_bytes(rows[start:stop], narrowed[start:stop]):
+            lossless = False
+
+    for_chunks(narrow, rows, n_threads)
+    return narrowed if lossless else rows
