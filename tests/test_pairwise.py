@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import knnkern
-from knnkern import pairwise
+from knnkern._engine import matrices
 from tests import hostile, oracle
 from tests.compare import assert_meets_contract
 from tests.routes import METRICS
@@ -56,7 +56,7 @@ def test_blocks_and_threads_change_nothing(isa, kind, shape):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("shape", [(150, 9), (9, 150)])
 def test_out_of_any_layout(monkeypatch, shape, dtype, layout):
-    monkeypatch.setattr(pairwise, "STAGING_CELLS", 500)
+    monkeypatch.setattr(matrices, "STAGING_CELLS", 500)
     data, queries = hostile.make(3, "normal", (shape[1], 4), shape[0])
     out = hostile.LAYOUTS[layout](np.full(shape, np.nan, dtype))
     assert knnkern.pairwise_distances(queries, data, out=out) is out

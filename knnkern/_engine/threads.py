@@ -66,6 +66,57 @@ def _serve(requests: SimpleQueue[Callable[[], None]]) -> None:
         requests.get()()
 
 
+class _Job:
+    """Tasks that several threads take from."""
+
+    def __init__(self, function: Any, tasks: Sequence[Any], cancel: Any) -> None:
+        self.function, self.cancel = function, cancel
+        self.pending = list(enumerate(tasks))[::-1]
+        self.results: list[Any] = [None] * len(tasks)
+        self.errors: list[BaseException] = []
+        self.running: list[Any] = []  # a held lock for each helper at work
+
+    def fail(self, error: BaseException) -> None:
+        self.errors.append(error)
+        self.pending.clear()
+        if self.cancel is not None:
+            self.cancel()
+
+    def work(self) -> None:
+        while True:
+            try:
+                number, task = self.pending.pop()
+            except IndexError:
+                return
+            try:
+                self.results[number] = self.function(task)
+            except BaseException as error:
+                self.fail(error)
+
+    def assist(self) -> None:
+        lock = threading.Lock()
+        with lock:
+            self.running.append(lock)
+            self.work()
+
+    def wait(self) -> None:
+        """Wait only for helpers that started, so that a busy pool never delays the caller."""
+        for lock in self.running:
+            with lock:
+                pass
+
+
+def _hire(n_helpers: int) -> int:
+    while len(_workers) < n_helpers:
+        worker = threading.Thread(target=_serve, args=(_requests,), name="knnkern", daemon=True)
+        try:
+            worker.start()
+        except RuntimeError:  # at a limit on threads, or at exit: the caller can do it all
+            return len(_workers)
+        _workers.append(worker)
+    return n_helpers
+
+
 def run_tasks(
     function: Callable[[Task], Result],
     tasks: Sequence[Task],
@@ -79,54 +130,18 @@ def run_tasks(
     n_helpers = min(n_threads, len(tasks)) - 1
     if n_helpers < 1:
         return [function(task) for task in tasks]
-    results: list[Any] = [None] * len(tasks)
-    errors: list[BaseException] = []
-    pending = list(reversed(range(len(tasks))))
-    # The caller waits only for helpers that started, so a busy pool never delays it.
-    running = [threading.Lock() for _ in range(n_helpers)]
-
-    def fail(error: BaseException) -> None:
-        errors.append(error)
-        pending.clear()
-        if cancel is not None:
-            cancel()
-
-    def work() -> None:
-        try:
-            while True:
-                try:
-                    number = pending.pop()
-                except IndexError:
-                    return
-                results[number] = function(tasks[number])
-        except BaseException as error:
-            fail(error)
-
-    def assist(lock: Any) -> None:
-        with lock:
-            work()
-
-    def wait() -> None:
-        for lock in running:
-            with lock:
-                pass
-
-    while len(_workers) < n_helpers:
-        worker = threading.Thread(target=_serve, args=(_requests,), name="knnkern", daemon=True)
-        try:
-            worker.start()
-        except RuntimeError:  # at a limit on threads, or at exit: the caller can do it all
-            del running[len(_workers) :]
-            break
-        _workers.append(worker)
+    job = _Job(function, tasks, cancel)
     try:
-        for lock in running:
-            _requests.put(functools.partial(assist, lock))
-        work()
-        wait()
+        for _ in range(_hire(n_helpers)):
+            _requests.put(job.assist)
+        job.work()
+        job.wait()
     except BaseException as error:
-        fail(error)
-        wait()
+        job.fail(error)
+        job.wait()
+    results, errors = job.results, job.errors
+    # A request that no helper has taken yet must not keep the arrays alive.
+    job.function, job.cancel, job.results, job.errors = None, None, [], []
     if errors:
         raise errors[0]
     return results

@@ -8,7 +8,9 @@
 
 cdef enum:
     MIN_CANDIDATES = 1024  # a query's buffer; it also holds four times k
-    KEY_BLOCK = 16  # keys are counted in blocks, so buffers have this much room to spare
+    KEY_BLOCK = 16  # keys are counted in blocks
+    # A full buffer is noticed only after a panel or a leaf, and is then padded by a block.
+    OVERSHOOT = PANEL_ROWS + LEAF_ROWS + KEY_BLOCK
     # Verifying a row costs about as much as this many rows of the next, finer screen.
     VERIFY_COST_IN_ROWS = 24
 
@@ -153,7 +155,7 @@ cdef int begin_screen(
     w.interval = 16 + k * (2 + (screen.code_bytes // 32 if screen.precision == BYTES else 0))
     w.is_sharp = w.ruler.metric != MINKOWSKI and not screen.error
     w.tile.n_words, w.tile.keep_all = w.screen.n_words, False
-    cdef Py_ssize_t room = round_up(min(w.capacity, shelf.rows.n) + PANEL_ROWS + KEY_BLOCK, 16)
+    cdef Py_ssize_t room = round_up(min(w.capacity, shelf.rows.n) + OVERSHOOT, KEY_BLOCK)
     # An odd number of cache lines keeps the tile's queries from evicting each other.
     cdef Py_ssize_t code_bytes = w.screen.code_bytes + CACHE_LINE * (w.screen.code_bytes % 512 == 0)
     cdef char* codes = <char*>reserve(&w.buffers[CODE_BUFFER], n_buffers * code_bytes)
