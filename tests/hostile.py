@@ -43,6 +43,11 @@ def _almost_bytes(rng, shape):
     return values
 
 
+def _specks(rng, shape):
+    """Most rows are so small beside the others that their squares underflow in a float32 tile."""
+    return rng.normal(size=shape) * np.where(rng.random((shape[0], 1)) < 0.8, 1e-21, 1)
+
+
 def _farthest_first(rng, shape):
     values = rng.normal(size=shape)
     return values[np.argsort(-np.abs(values).sum(axis=1))]
@@ -76,6 +81,7 @@ KINDS = {
     "farthest_first": _farthest_first,
     "huge": lambda rng, shape: rng.uniform(-1, 1, shape) * 1e150,
     "tiny": lambda rng, shape: rng.normal(size=shape) * 10.0 ** rng.integers(-300, -20),
+    "specks": _specks,
     "subnormal": lambda rng, shape: rng.integers(-99, 100, shape) * rng.choice([5e-324, 1.4e-45]),
 }
 

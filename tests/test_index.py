@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.fixture(params=ROUTES)
-def algorithm(request):
+def algorithm(request, isa):
     with forced(request.param):
         yield algorithm_for(request.param, "euclidean")
 
@@ -30,7 +30,7 @@ def test_masks(algorithm, kind, share):
     assert not index.search_radius(queries, np.inf, mask=np.zeros(3000, bool))[2].any()
 
 
-@pytest.mark.parametrize("max_neighbors", [None, 1, 40, 10**6])
+@pytest.mark.parametrize("max_neighbors", [None, 1, 40, 2**62, 2**70])
 @pytest.mark.parametrize("kind", ["normal", "few_values"])
 def test_radii(algorithm, kind, max_neighbors):
     data, queries = hostile.make(1, kind, (4000, 5), 6)
