@@ -109,11 +109,11 @@ def find_nearest(segments: tuple[Segment, ...], settings: Settings, request: Req
     search = _start(segments, route, request)
     first, order = segments[0], None
     stretches = _stretches(first, request, n_threads)
+    large = len(first.rows) >= MIN_ROWS_TO_ORDER and n_queries >= MIN_QUERIES_TO_ORDER
     if first.components and n_queries > QUERIES_PER_TASK:
         order = _spatial_order(first.components.find_leaves, queries, stretches, n_threads)
-    elif route == _kernels.active.Route.PREFER_TREE and first.rows_visited:
-        if len(first.rows) >= MIN_ROWS_TO_ORDER and n_queries >= MIN_QUERIES_TO_ORDER:
-            order = _spatial_order(first.store.find_leaves, queries, stretches, n_threads)
+    elif route == _kernels.active.Route.PREFER_TREE and first.rows_visited and large:
+        order = _spatial_order(first.store.find_leaves, queries, stretches, n_threads)
     distances, indices = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
 
     def run(stretch: tuple[int, int]) -> None:

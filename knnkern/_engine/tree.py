@@ -24,8 +24,10 @@ def plant_tree(store: Any, n_threads: int) -> None:
     """Give a fitted store its tree."""
     n_rows, n_features = store.rows.shape
     n_threads = costs.threads_for(costs.plant(n_rows, n_features) / 4, n_threads)
-    records = np.empty((n_rows, (n_features + 4) // 4 * 4), np.float32)
-    chunks = split(n_rows, max(n_threads, records.size // MAX_SUBTREE_CELLS), 64)
+    multiple = _kernels.active.ROW_MULTIPLE
+    records = np.empty((n_rows + multiple, (n_features + 4) // 4 * 4), np.float32)
+    records[n_rows:] = 0
+    chunks = split(n_rows, max(n_threads, records.size // MAX_SUBTREE_CELLS), multiple)
     boxes = np.array(run_tasks(lambda rows: store.write_records(records, *rows), chunks, n_threads))
     longest = n_rows if n_threads == 1 else n_rows // (3 * n_threads)
     longest = max(min(longest, MAX_SUBTREE_CELLS // records.shape[1]), 1024)

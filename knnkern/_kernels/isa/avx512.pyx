@@ -101,6 +101,14 @@ cdef inline vi32 narrow_u64(vu64 a, vu64 b) noexcept nogil:
     cdef __m512i even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30)
     return <vi32>_mm512_permutex2var_epi32(<__m512i>a, even, <__m512i>b)
 
+cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil:
+    cdef vi32 low = <vi32>(
+        _mm512_setr_epi32(0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23) if wide
+        else _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
+    )
+    out[0] = <vi32>_mm512_permutex2var_epi32(<__m512i>a, <__m512i>low, <__m512i>b)
+    out[1] = <vi32>_mm512_permutex2var_epi32(<__m512i>a, <__m512i>(low + splat_i32(8)), <__m512i>b)
+
 cdef inline double fold_f64(vf64 a) noexcept nogil:
     a += _mm512_shuffle_f64x2(a, a, 0b01001110)
     a += _mm512_shuffle_f64x2(a, a, 0b10110001)

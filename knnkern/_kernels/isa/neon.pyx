@@ -47,6 +47,10 @@ cdef extern from "<arm_neon.h>" nogil:
     uint32x4_t vcleq_s32(vi32, vi32)
     uint32x4_t vcleq_f32(vf32, vf32)
     vu64 vcleq_f64(vf64, vf64)
+    vi32 vzip1q_s32(vi32, vi32)
+    vi32 vzip2q_s32(vi32, vi32)
+    vu64 vzip1q_u64(vu64, vu64)
+    vu64 vzip2q_u64(vu64, vu64)
     vi32 vuzp1q_s32(vi32, vi32)
     int32_t vaddvq_s32(vi32)
     uint64_t vaddvq_u64(vu64)
@@ -107,6 +111,10 @@ cdef inline unsigned at_most_f64(vf64 a, double limit) noexcept nogil:
 
 cdef inline vi32 narrow_u64(vu64 a, vu64 b) noexcept nogil:
     return vuzp1q_s32(<vi32>a, <vi32>b)
+
+cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil:
+    out[0] = <vi32>vzip1q_u64(<vu64>a, <vu64>b) if wide else vzip1q_s32(a, b)
+    out[1] = <vi32>vzip2q_u64(<vu64>a, <vu64>b) if wide else vzip2q_s32(a, b)
 
 cdef inline vf64 widen_f32(const float* cells) noexcept nogil:
     return vcvt_f64_f32(vld1_f32(cells))

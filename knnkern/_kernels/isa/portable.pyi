@@ -25,7 +25,7 @@ class Store:
     rows: NDArray[Any]
     codes: NDArray[np.uint8] | None
     nodes: NDArray[Any] | None
-    tree_order: NDArray[np.int32] | None
+    tree_order: NDArray[np.int32]  # once there is a tree
     has_byte_screen: bool
     def __init__(self, rows: NDArray[Any], metric: int, p: float, checked: bool = ...) -> None: ...
     def fit(self, source: NDArray[Any]) -> None: ...

@@ -101,6 +101,11 @@ cdef inline vi32 narrow_u64(vu64 a, vu64 b) noexcept nogil:
     return <vi32>a
 
 
+cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil:
+    """Fill two vectors with a's and b's lanes in turn: lanes of 64 bits if `wide`, else 32."""
+    out[0], out[1] = a, b
+
+
 cdef inline double fold_f64(vf64 a) noexcept nogil:
     """Add the upper half of the lanes to the lower until one is left."""
     return a

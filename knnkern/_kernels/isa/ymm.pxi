@@ -46,6 +46,9 @@ cdef extern from "<immintrin.h>" nogil:
     unsigned _mm256_movemask_ps(vf32)
     unsigned _mm256_movemask_pd(vf64)
     vf64 _mm256_permute2f128_pd(vf64, vf64, int)
+    vf32 _mm256_unpacklo_ps(vf32, vf32)
+    vf32 _mm256_unpackhi_ps(vf32, vf32)
+    vf64 _mm256_unpacklo_pd(vf64, vf64)
     vf64 _mm256_unpackhi_pd(vf64, vf64)
     double _mm256_cvtsd_f64(vf64)
     vf64 _mm256_cvtps_pd(__m128)
@@ -105,6 +108,16 @@ cdef inline unsigned at_most_f64(vf64 a, double limit) noexcept nogil:
 cdef inline vi32 narrow_u64(vu64 a, vu64 b) noexcept nogil:
     cdef vf32 halves = _mm256_shuffle_ps(<vf32>a, <vf32>b, 0b10001000)
     return <vi32>_mm256_permute4x64_epi64(<__m256i>halves, 0b11011000)
+
+cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil:
+    cdef vf64 low, high
+    if wide:
+        low, high = _mm256_unpacklo_pd(<vf64>a, <vf64>b), _mm256_unpackhi_pd(<vf64>a, <vf64>b)
+    else:
+        low = <vf64>_mm256_unpacklo_ps(<vf32>a, <vf32>b)
+        high = <vf64>_mm256_unpackhi_ps(<vf32>a, <vf32>b)
+    out[0] = <vi32>_mm256_permute2f128_pd(low, high, 0x20)
+    out[1] = <vi32>_mm256_permute2f128_pd(low, high, 0x31)
 
 cdef inline double fold_f64(vf64 a) noexcept nogil:
     a += _mm256_permute2f128_pd(a, a, 1)

@@ -54,9 +54,9 @@ cdef int encode_query(
         probe.nearest = -INFINITY if size else 0
         own = s[0]
         own.centre, own.scale, own.lossless = origin, probe.gain, False
-        encode(&own, ruler, queries, query, probe.code, &probe.stats)
+        encode_one(&own, ruler, queries, query, probe.code, &probe.stats)
     else:
-        encode(s, ruler, queries, query, probe.code, &probe.stats)
+        encode_one(s, ruler, queries, query, probe.code, &probe.stats)
         probe.exact = s.lossless and ruler.metric != MINKOWSKI and (
             holds(queries, U8)
             or narrow_to_bytes(as_doubles(queries, query, ruler.row), n, ruler.query_bytes)
@@ -68,7 +68,7 @@ cdef int encode_query(
         probe.offset = -2 * (DOT_ROW_OFFSET + s.lowest) * probe.stats.total
         probe.offset += probe.stats.squares if s.norm == SQUARES else 0
     elif s.precision == BYTES:
-        place_as(s, <const uint64_t*>probe.code, <uint64_t*>probe.code, 1)
+        make_unsigned(s, probe.code, s.code_bytes)
     return 0
 
 

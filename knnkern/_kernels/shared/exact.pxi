@@ -8,6 +8,7 @@ cdef enum Metric:
 cdef enum:
     N_SUMS = 8  # column j goes to partial sum j mod 8, whatever the vector width
     SUM_VECTORS = N_SUMS // WIDE_LANES
+    ROWS_AT_ONCE = 4  # a row's sums are one chain of additions, so it takes several to keep busy
 
 # A sum of squares below TINY_SUM may have lost terms to underflow, so it is taken again on
 # values times MAGNIFY. Scaling by a power of two changes no other bit.
@@ -42,7 +43,8 @@ cdef inline vf64 add_term(Norm norm, vf64 total, const double* query, vf64 x) no
         return total + x * x
     cdef vf64 q = load(query)
     if norm == SQUARES:
-        return total + (q - x) * (q - x)
+        x = fma_f64(x, splat_f64(-1), q)  # q - x, on the units that adding leaves idle
+        return total + x * x
     if norm == ABSOLUTES:
         return total + abs_f64(q - x)
     if norm == LARGEST:
@@ -66,30 +68,44 @@ cdef inline double fold(Norm norm, vf64* sums) noexcept nogil:
     return fold_f64(sums[0])
 
 
-cdef inline double reduce_divided(
-    Norm norm, const double* query, const cell* x, Py_ssize_t n, double divisor
+cdef inline void reduce_rows(
+    Norm norm, const double* query, const cell** xs, int n_rows, Py_ssize_t n,
+    const double* divisors, double* out,
 ) noexcept nogil:
-    cdef vf64[SUM_VECTORS] sums
-    cdef vf64 divisors = splat_f64(divisor)
-    cdef Py_ssize_t j = 0
-    cdef int i
-    for i in range(SUM_VECTORS):
+    """The norm's sum for each row, or for each row over its divisor if there are any."""
+    cdef vf64 sums[ROWS_AT_ONCE * SUM_VECTORS]
+    cdef vf64 x
+    cdef Py_ssize_t at, j = 0
+    cdef int row, i, slot
+    for i in range(n_rows * SUM_VECTORS):
         sums[i] = splat_f64(0)
     while j + N_SUMS <= n:
-        for i in range(SUM_VECTORS):
-            sums[i] = add_term(norm, sums[i], query + j, load(x + j) / divisors)
-            j += WIDE_LANES
+        for row in range(n_rows):
+            for i in range(SUM_VECTORS):
+                at, slot = j + i * WIDE_LANES, row * SUM_VECTORS + i
+                x = load(xs[row] + at)
+                if divisors:
+                    x /= splat_f64(divisors[row])
+                sums[slot] = add_term(norm, sums[slot], query + at, x)
+        j += N_SUMS
     if j < n:
-        for i in range(SUM_VECTORS):
-            sums[i] = add_term(norm, sums[i], query + j, load_up_to(x + j, n - j) / divisors)
-            j += WIDE_LANES
-    return fold(norm, sums)
+        for row in range(n_rows):
+            for i in range(SUM_VECTORS):
+                at, slot = j + i * WIDE_LANES, row * SUM_VECTORS + i
+                x = load_up_to(xs[row] + at, n - at)
+                if divisors:
+                    x /= splat_f64(divisors[row])
+                sums[slot] = add_term(norm, sums[slot], query + at, x)
+    for row in range(n_rows):
+        out[row] = fold(norm, sums + row * SUM_VECTORS)
 
 
 cdef inline double reduce(
     Norm norm, const double* query, const cell* x, Py_ssize_t n
 ) noexcept nogil:
-    return reduce_divided(norm, query, x, n, 1)
+    cdef double total
+    reduce_rows(norm, query, &x, 1, n, NULL, &total)
+    return total
 
 
 cdef inline double own_squares(const cell* x, Py_ssize_t n) noexcept nogil:
@@ -140,19 +156,36 @@ cdef bint products_underflow(const Ruler* ruler, const cell* x) noexcept nogil:
     return found
 
 
-cdef double cosine(Ruler* ruler, const cell* x, double cutoff) noexcept nogil:
+cdef double tiny_cosine(Ruler* ruler, const cell* x) noexcept nogil:
     cdef Py_ssize_t n = ruler.n_features
-    cdef double squares = own_squares(x, n), length = sqrt(squares)
-    if squares < TINY_SUM or ruler.query_is_zero:
-        if not normalise(x, n, ruler.row) or ruler.query_is_zero:
-            return 1
-        return finish(COSINE, reduce(SQUARES, ruler.query, ruler.row, n), n)
-    # Without the divisions, the result is within this margin of the definition's.
-    if cutoff < 2 and (
-        1 - reduce(PRODUCTS, ruler.query, x, n) / length - (n + 64) * 4 * DBL_EPSILON > cutoff
-    ):
-        return 3
-    return finish(COSINE, reduce_divided(SQUARES, ruler.query, x, n, length), n)
+    if not normalise(x, n, ruler.row) or ruler.query_is_zero:
+        return 1
+    return finish(COSINE, reduce(SQUARES, ruler.query, ruler.row, n), n)
+
+
+cdef inline void cosines(
+    Ruler* ruler, const cell** xs, int n_rows, double cutoff, double* out
+) noexcept nogil:
+    cdef Py_ssize_t n = ruler.n_features
+    cdef double[ROWS_AT_ONCE] squares, lengths
+    cdef bint all_beyond = cutoff < 2
+    cdef int row
+    reduce_rows(OWN_SQUARES, ruler.query, xs, n_rows, n, NULL, squares)
+    for row in range(n_rows):
+        lengths[row] = sqrt(squares[row])
+    if all_beyond:
+        # Without the divisions, the result is within this margin of the definition's.
+        reduce_rows(PRODUCTS, ruler.query, xs, n_rows, n, NULL, out)
+        for row in range(n_rows):
+            out[row] = 1 - out[row] / lengths[row] - (n + 64) * 4 * DBL_EPSILON
+            all_beyond &= out[row] > cutoff
+    if not all_beyond:
+        reduce_rows(SQUARES, ruler.query, xs, n_rows, n, lengths, out)
+        for row in range(n_rows):
+            out[row] = finish(COSINE, out[row], n)
+    for row in range(n_rows):
+        if squares[row] < TINY_SUM or ruler.query_is_zero:
+            out[row] = tiny_cosine(ruler, xs[row])
 
 
 cdef inline int32_t power_below(float base, float p) noexcept nogil:
@@ -194,49 +227,66 @@ cdef double minkowski(Ruler* ruler, const cell* x, double cutoff) noexcept nogil
     return largest * pow(fold(ABSOLUTES, <vf64*>sums), 1 / ruler.p)
 
 
-cdef inline double distance_to(
-    Ruler* ruler, Metric metric, Norm norm, const cell* x, double cutoff
+cdef inline void distances_to(
+    Ruler* ruler, Metric metric, Norm norm, const cell** xs, int n_rows, double cutoff, double* out
 ) noexcept nogil:
+    cdef int row
     if metric == COSINE:
-        return cosine(ruler, x, cutoff)
-    if metric == MINKOWSKI:
-        return minkowski(ruler, x, cutoff)
-    cdef double total = reduce(norm, ruler.query, x, ruler.n_features)
-    if norm == SQUARES and total < TINY_SUM:
-        return tiny_squares(ruler, x)
-    if norm == PRODUCTS and fabs(total) < DBL_MIN and products_underflow(ruler, x):
-        return -UNDERFLOWED
-    return finish(metric, total, ruler.n_features)
+        cosines(ruler, xs, n_rows, cutoff, out)
+        return
+    if metric != MINKOWSKI:
+        reduce_rows(norm, ruler.query, xs, n_rows, ruler.n_features, NULL, out)
+    for row in range(n_rows):
+        if metric == MINKOWSKI:
+            out[row] = minkowski(ruler, xs[row], cutoff)
+        elif norm == SQUARES and out[row] < TINY_SUM:
+            out[row] = tiny_squares(ruler, xs[row])
+        elif norm == PRODUCTS and fabs(out[row]) < DBL_MIN and products_underflow(ruler, xs[row]):
+            out[row] = -UNDERFLOWED
+        else:
+            out[row] = finish(metric, out[row], ruler.n_features)
 
 
 cdef inline void measure_as(
     Ruler* ruler, Metric metric, Norm norm, const Rows* rows, const Py_ssize_t* chosen,
     Py_ssize_t n, double cutoff, double* out,
 ) noexcept nogil:
-    cdef Py_ssize_t i, width = ruler.n_features
-    # Keep about 2 KiB on its way from memory. Rows that lie close together need no help.
-    cdef Py_ssize_t ahead = min(16, 1 + 2048 // (width * rows.itemsize))
-    cdef bint scattered = n and chosen[n - 1] - chosen[0] != n - 1
-    cdef bint in_bytes = (
+    cdef Py_ssize_t i = 0, fetched = 0, width = ruler.n_features
+    # Keep about 2 KiB on its way from memory. Rows that fit the cache need no help.
+    cdef Py_ssize_t ahead = ROWS_AT_ONCE + min(16, 1 + 2048 // (width * rows.itemsize))
+    if rows.n * width * rows.itemsize < BLOCK_BYTES or (
+        n and width * rows.itemsize < CACHE_LINE and chosen[n - 1] - chosen[0] == n - 1
+    ):
+        fetched = n
+    cdef bint in_bytes = norm == BITS or (
         holds(rows, U8) and ruler.query_is_bytes and metric != COSINE and metric != MINKOWSKI
     )
-    cdef const char* x
-    if scattered:
-        for i in range(min(ahead, n)):
-            prefetch_row(rows, chosen[i])
-    for i in range(n):
-        if scattered and i + ahead < n:
-            prefetch_row(rows, chosen[i + ahead])
-        x = row_at(rows, chosen[i])
-        if norm == BITS or in_bytes:
-            out[i] = reduce_bytes(norm, ruler.query_bytes, <const uint8_t*>x, width)
-            out[i] = finish(metric, out[i], width)
-        elif holds(rows, F32):
-            out[i] = distance_to(ruler, metric, norm, <const float*>x, cutoff)
+    cdef const void* xs[ROWS_AT_ONCE]
+    cdef double[ROWS_AT_ONCE] found
+    cdef int row
+    while i < n:
+        while fetched < min(n, i + ahead):
+            prefetch_row(rows, chosen[fetched])
+            fetched += 1
+        if in_bytes:
+            out[i] = finish(metric, reduce_bytes(
+                norm, ruler.query_bytes, <const uint8_t*>row_at(rows, chosen[i]), width
+            ), width)
+            i += 1
+        elif rows.plain and rows.dtype >= F32 and i + 1 < n and metric != MINKOWSKI:
+            for row in range(ROWS_AT_ONCE):
+                xs[row] = row_at(rows, chosen[min(i + row, n - 1)])
+            if rows.dtype == F32:
+                distances_to(ruler, metric, norm, <const float**>xs, ROWS_AT_ONCE, cutoff, found)
+            else:
+                distances_to(ruler, metric, norm, <const double**>xs, ROWS_AT_ONCE, cutoff, found)
+            for row in range(ROWS_AT_ONCE):
+                out[min(i + row, n - 1)] = found[row]
+            i += ROWS_AT_ONCE
         else:
-            out[i] = distance_to(
-                ruler, metric, norm, as_doubles(rows, chosen[i], ruler.row), cutoff
-            )
+            xs[0] = as_doubles(rows, chosen[i], ruler.row)
+            distances_to(ruler, metric, norm, <const double**>xs, 1, cutoff, out + i)
+            i += 1
 
 
 cdef void measure(

@@ -204,7 +204,7 @@ cdef int fill_by_tiles(
             if precision == BYTES and s.norm != PRODUCTS:
                 encode_query(s, &f.ruler, &f.queries, start + i, probes + i, centre)
             else:
-                encode(s, &f.ruler, &f.queries, start + i, probes[i].code, &probes[i].stats)
+                encode_one(s, &f.ruler, &f.queries, start + i, probes[i].code, &probes[i].stats)
         row = first
         while row < last:
             fill_block(f, probes, start, n, row, min(block_rows, last - row))

@@ -20,12 +20,6 @@ ctypedef fused number:
     float
     double
 
-ctypedef fused word:
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
-
 cdef union Bits32:
     float real
     int32_t whole
@@ -37,10 +31,12 @@ cdef union Bits64:
 cdef struct Rows:
     const char* data
     Py_ssize_t n, n_features, row_stride, column_stride
+    Py_ssize_t step  # the column stride in cells
     int itemsize
     Dtype dtype
     bint swapped
-    bint plain  # native, aligned, and with each row's cells side by side
+    bint native  # aligned and not swapped
+    bint plain  # native, and with each row's cells side by side
     double largest  # magnitude allowed; validation.py words the error
 
 
@@ -58,9 +54,11 @@ cdef Rows describe(cnp.ndarray array) except *:
         rows.dtype = <Dtype>(<int>(I8 if cnp.PyArray_ISSIGNED(array) else U8) + size_rank)
         rows.largest = 2.0**53 - 1
     rows.swapped = cnp.PyArray_ISBYTESWAPPED(array)
-    rows.plain = cnp.PyArray_ISBEHAVED_RO(array) and (
-        rows.column_stride == rows.itemsize or rows.n_features == 1
+    rows.step = rows.column_stride // rows.itemsize if rows.n_features > 1 else 1
+    rows.native = cnp.PyArray_ISBEHAVED_RO(array) and (
+        rows.n_features == 1 or rows.column_stride % rows.itemsize == 0
     )
+    rows.plain = rows.native and rows.step == 1
     return rows
 
 
@@ -82,83 +80,74 @@ cdef inline void prefetch_row(const Rows* rows, Py_ssize_t row) noexcept nogil:
         prefetch(row_at(rows, row) + size - 1)
 
 
-cdef inline void widen_as(const number* cells, Py_ssize_t n, double* out) noexcept nogil:
+cdef inline void widen_as(
+    const number* cells, Py_ssize_t n, Py_ssize_t step, double* out
+) noexcept nogil:
     cdef Py_ssize_t j
-    for j in range(n):
-        out[j] = <double>cells[j]
+    if step == 1:  # this one vectorises
+        for j in range(n):
+            out[j] = <double>cells[j]
+    else:
+        for j in range(n):
+            out[j] = <double>cells[j * step]
 
 
-cdef void widen_halves(const uint16_t* cells, Py_ssize_t n, double* out) noexcept nogil:
+cdef void widen_halves(
+    const uint16_t* cells, Py_ssize_t n, Py_ssize_t step, double* out
+) noexcept nogil:
     # Moved into a float32's fields, a half is short of its value by the two biases' difference.
     cdef Py_ssize_t j
     cdef Bits32 bits
+    cdef uint32_t half, size
     for j in range(n):
-        bits.whole = (cells[j] & 0x7FFF) << 13
-        if bits.whole >= 0x7C00 << 13:
-            bits.whole |= 0x7F800000
-        out[j] = bits.real * (-2.0**112 if cells[j] >> 15 else 2.0**112)
+        half = cells[j * step]
+        size = half & 0x7FFF
+        bits.whole = (half - size) << 16 | size << 13 | (0x7F800000 if size >= 0x7C00 else 0)
+        out[j] = bits.real * 2.0**112
 
 
-cdef void widen(Dtype dtype, const void* cells, Py_ssize_t n, double* out) noexcept nogil:
-    if dtype == U8:
-        widen_as(<const uint8_t*>cells, n, out)
-    elif dtype == U16:
-        widen_as(<const uint16_t*>cells, n, out)
-    elif dtype == U32:
-        widen_as(<const uint32_t*>cells, n, out)
-    elif dtype == U64:
-        widen_as(<const uint64_t*>cells, n, out)
-    elif dtype == I8:
-        widen_as(<const int8_t*>cells, n, out)
-    elif dtype == I16:
-        widen_as(<const int16_t*>cells, n, out)
-    elif dtype == I32:
-        widen_as(<const int32_t*>cells, n, out)
-    elif dtype == I64:
-        widen_as(<const int64_t*>cells, n, out)
-    elif dtype == F16:
-        widen_halves(<const uint16_t*>cells, n, out)
-    elif dtype == F32:
-        widen_as(<const float*>cells, n, out)
-    else:
-        widen_as(<const double*>cells, n, out)
-
-
-cdef inline void gather_as(
-    const Rows* rows, const char* first, Py_ssize_t n, word* out
+cdef inline void widen(
+    Dtype dtype, const void* cells, Py_ssize_t n, Py_ssize_t step, double* out
 ) noexcept nogil:
-    cdef Py_ssize_t j, stride = rows.column_stride
-    cdef size_t place
-    cdef word value
-    for j in range(n):
-        memcpy(out + j, first + j * stride, sizeof(word))
-    if rows.swapped:
-        for j in range(n):
-            value = 0
-            for place in range(sizeof(word)):
-                value = <word>(value << 8 | (out[j] >> (8 * place)) & 255)
-            out[j] = value
+    if dtype == U8:
+        widen_as(<const uint8_t*>cells, n, step, out)
+    elif dtype == U16:
+        widen_as(<const uint16_t*>cells, n, step, out)
+    elif dtype == U32:
+        widen_as(<const uint32_t*>cells, n, step, out)
+    elif dtype == U64:
+        widen_as(<const uint64_t*>cells, n, step, out)
+    elif dtype == I8:
+        widen_as(<const int8_t*>cells, n, step, out)
+    elif dtype == I16:
+        widen_as(<const int16_t*>cells, n, step, out)
+    elif dtype == I32:
+        widen_as(<const int32_t*>cells, n, step, out)
+    elif dtype == I64:
+        widen_as(<const int64_t*>cells, n, step, out)
+    elif dtype == F16:
+        widen_halves(<const uint16_t*>cells, n, step, out)
+    elif dtype == F32:
+        widen_as(<const float*>cells, n, step, out)
+    else:
+        widen_as(<const double*>cells, n, step, out)
 
 
 cdef void read_row(const Rows* rows, Py_ssize_t row, double* out) noexcept nogil:
-    cdef uint64_t[256] gathered
-    cdef Py_ssize_t n, j = 0
+    cdef uint64_t[64] tidy
+    cdef Py_ssize_t i, place, n = rows.n_features, step = rows.step, j = 0
+    cdef Py_ssize_t size = rows.itemsize, reverse = size - 1 if rows.swapped else 0
     cdef const char* first = row_at(rows, row)
-    if rows.plain:
-        widen(rows.dtype, first, rows.n_features, out)
-        return
+    cdef const char* cells = first
     while j < rows.n_features:
-        n = min(256, rows.n_features - j)
-        if rows.itemsize == 1:
-            gather_as(rows, first, n, <uint8_t*>gathered)
-        elif rows.itemsize == 2:
-            gather_as(rows, first, n, <uint16_t*>gathered)
-        elif rows.itemsize == 4:
-            gather_as(rows, first, n, <uint32_t*>gathered)
-        else:
-            gather_as(rows, first, n, <uint64_t*>gathered)
-        widen(rows.dtype, gathered, n, out + j)
-        first += n * rows.column_stride
+        if not rows.native:
+            cells, n, step = <char*>tidy, min(64, rows.n_features - j), 1
+            for i in range(n):
+                for place in range(size):
+                    (<char*>tidy)[i * size + place] = first[
+                        (j + i) * rows.column_stride + (place ^ reverse)
+                    ]
+        widen(rows.dtype, cells, n, step, out + j)
         j += n
 
 

@@ -1,7 +1,4 @@
 # Turning rows into the codes that a tile compares: code = round(clamp((row - centre) * scale)).
-#
-# Rows are packed in strips with one row a SIMD lane: the first word of each of the strip's rows,
-# then the second of each, and so on. TILE_STRIPS strips make a panel.
 
 cdef enum Precision:
     BYTES, SINGLES, DOUBLES
@@ -12,8 +9,7 @@ cdef enum:
     MAX_BYTE_COLUMNS = 24576
     # The box holds all but the extreme one of this many rows, on each side of each column.
     BOX_SAMPLE_ROWS = 1024
-
-cdef double ROUNDER = 1.5 * 2.0**52  # adding and subtracting it rounds to a whole number
+    READ_AHEAD_BYTES = 4096  # the hardware stops at each page's end
 
 cdef struct Screen:
     Precision precision
@@ -33,6 +29,9 @@ cdef struct Screen:
 cdef struct Code:
     double residual  # from the clamped row to its code; for PRODUCTS, from the unclamped row
     double squares, total
+
+cdef struct Tally:  # a Code in the making, and the row's own squares
+    vf64 residual, squares, total, size
 
 
 cdef Screen plan_screen(
@@ -157,63 +156,74 @@ cdef double fit_floats(const double* box, Py_ssize_t n, double* centre) noexcept
     return ldexp(1, exponent)
 
 
-cdef inline bint quantise(
-    const Screen* s, Precision precision, const cell* x, Py_ssize_t n, double factor,
-    double largest, Py_ssize_t ahead, char* out, Code* code,
+cdef inline void quantise_lanes(
+    const Screen* s, Precision precision, Norm norm, vf64 value, double factor, Py_ssize_t j,
+    char* out, Tally* tally,
 ) noexcept nogil:
-    """Code x * factor, and say whether x is surely within `largest`."""
-    cdef vf64 value, scaled, coded, error, zero = splat_f64(0)
-    cdef vf64 size = zero, residual = zero, squares = zero, total = zero
-    cdef vf64 lowest = splat_f64(s.lowest), highest = splat_f64(s.highest)
-    cdef double scale = s.scale, rounder = ROUNDER
-    cdef const double* centre = s.centre
-    cdef Norm norm = s.norm
-    cdef Py_ssize_t j = 0
-    while j < n:
-        prefetch(<const char*>(x + j) + ahead)
-        value = load(x + j) if j + WIDE_LANES <= n else load_up_to(x + j, n - j)
-        size = fma_f64(value, value, size)
-        scaled = (value * factor - load(centre + j)) * scale
-        coded = min_f64(max_f64(scaled, lowest), highest)
-        error = scaled if norm == PRODUCTS else coded
-        if precision == BYTES:
-            coded = (coded + rounder) - rounder
-            store_i8(<int8_t*>out + j, coded)
-            total += coded
-        elif precision == SINGLES:
-            store_f32(<float*>out + j, coded)
-        else:
-            (<vf64*>(<double*>out + j))[0] = coded
+    cdef vf64 scaled = (value * factor - load(s.centre + j)) * s.scale
+    cdef vf64 coded = min_f64(max_f64(scaled, splat_f64(s.lowest)), splat_f64(s.highest))
+    cdef vf64 error = scaled if norm == PRODUCTS else coded
+    cdef double rounder = 1.5 * 2.0**52  # adding and subtracting it leaves a whole number
+    if precision == BYTES:
+        coded = (coded + rounder) - rounder
+        store_i8(<int8_t*>out + j, coded)
+        tally.total += coded
+    elif precision == SINGLES:
+        store_f32(<float*>out + j, coded)
+    else:
+        (<vf64*>(<double*>out + j))[0] = coded
+    if precision == BYTES or norm == PRODUCTS:
         error -= coded
         if norm == ABSOLUTES:
-            residual += abs_f64(error)
+            tally.residual += abs_f64(error)
         else:
-            residual = fma_f64(error, error, residual)
-        squares = fma_f64(coded, coded, squares)
+            tally.residual = fma_f64(error, error, tally.residual)
+    tally.size = fma_f64(value, value, tally.size)
+    tally.squares = fma_f64(coded, coded, tally.squares)
+
+
+cdef inline bint quantise(
+    const Screen* s, Precision precision, Norm norm, const cell* x, Py_ssize_t n, double factor,
+    double largest, char* out, Code* code,
+) noexcept nogil:
+    """Code x * factor, and say whether x is surely within `largest`."""
+    cdef Py_ssize_t j = 0
+    cdef Tally tally
+    tally.size = tally.residual = tally.squares = tally.total = splat_f64(0)
+    while j + WIDE_LANES <= n:
+        prefetch(<const char*>(x + j) + READ_AHEAD_BYTES)
+        quantise_lanes(s, precision, norm, load(x + j), factor, j, out, &tally)
+        j += WIDE_LANES
+    if j < n:
+        quantise_lanes(s, precision, norm, load_up_to(x + j, n - j), factor, j, out, &tally)
         j += WIDE_LANES
     if precision == BYTES and SUM_VECTORS > 1:
-        memset(out + j, 0, round_up(n, N_SUMS) - j)
-    code.residual = fold_f64(residual)
-    code.squares, code.total = fold_f64(squares), fold_f64(total)
-    return at_most_f64(size, largest * largest / 2) == (1 << WIDE_LANES) - 1
+        for j in range(j, round_up(n, N_SUMS)):
+            out[j] = 0
+    code.residual = fold_f64(tally.residual)
+    code.squares, code.total = fold_f64(tally.squares), fold_f64(tally.total)
+    return at_most_f64(tally.size, largest * largest / 2) == (1 << WIDE_LANES) - 1
+
+
+cdef inline bint quantise_to(
+    const Screen* s, Precision precision, const cell* x, Py_ssize_t n, double factor,
+    double largest, char* out, Code* code,
+) noexcept nogil:
+    if s.norm == PRODUCTS:
+        return quantise(s, precision, PRODUCTS, x, n, factor, largest, out, code)
+    if precision == BYTES and s.norm == ABSOLUTES:
+        return quantise(s, precision, ABSOLUTES, x, n, factor, largest, out, code)
+    return quantise(s, precision, SQUARES, x, n, factor, largest, out, code)
 
 
 cdef inline bint quantise_row(
-    const Screen* s, Ruler* ruler, const cell* x, const Rows* rows, char* out, Code* code
+    const Screen* s, const cell* x, const Rows* rows, double factor, char* out, Code* code
 ) noexcept nogil:
-    cdef Py_ssize_t n = ruler.n_features, ahead = max(1024, min(n * <int>sizeof(cell), 4096))
-    cdef double factor = 1, squares
-    if ruler.metric == COSINE:
-        squares = own_squares(x, n)
-        if squares < TINY_SUM:
-            normalise(x, n, ruler.row)
-            return quantise(s, s.precision, ruler.row, n, 1, INFINITY, 0, out, code)
-        factor = 1 / sqrt(squares)
     if s.precision == BYTES:
-        return quantise(s, BYTES, x, n, factor, rows.largest, ahead, out, code)
+        return quantise_to(s, BYTES, x, rows.n_features, factor, rows.largest, out, code)
     if s.precision == SINGLES:
-        return quantise(s, SINGLES, x, n, factor, rows.largest, ahead, out, code)
-    return quantise(s, DOUBLES, x, n, factor, rows.largest, ahead, out, code)
+        return quantise_to(s, SINGLES, x, rows.n_features, factor, rows.largest, out, code)
+    return quantise_to(s, DOUBLES, x, rows.n_features, factor, rows.largest, out, code)
 
 
 cdef inline int byte_centre(const Rows* rows) noexcept nogil:
@@ -244,66 +254,31 @@ cdef inline int encode(
     const Screen* s, Ruler* ruler, const Rows* rows, Py_ssize_t row, char* out, Code* code
 ) except -1 nogil:
     """Write a row's signed codes. The residual is left squared, unless the norm is ABSOLUTES."""
-    cdef const char* x = row_at(rows, row)
-    cdef bint in_range = True
+    cdef const void* x = row_at(rows, row)
+    cdef Py_ssize_t n = rows.n_features
+    cdef bint in_range, single = holds(rows, F32)
+    cdef double factor = 1, squares
     # int8 rows are their own codes only where the frame has no centre, as in a matrix.
     if s.lossless and (holds(rows, U8) or (holds(rows, I8) and s.centre[0] == 0)):
-        recentre_bytes(<const uint8_t*>x, rows.n_features, byte_centre(rows), <int8_t*>out, code)
-    elif holds(rows, F32):
-        in_range = quantise_row(s, ruler, <const float*>x, rows, out, code)
+        recentre_bytes(<const uint8_t*>x, n, byte_centre(rows), <int8_t*>out, code)
+        return 0
+    if not single:
+        x = as_doubles(rows, row, ruler.row)
+    if ruler.metric == COSINE:
+        squares = own_squares(<const float*>x, n) if single else own_squares(<const double*>x, n)
+        factor = 1 / sqrt(squares)
+        if squares < TINY_SUM:
+            x, single, factor = as_measured(ruler, rows, row, ruler.row), False, 1
+    if single:
+        in_range = quantise_row(s, <const float*>x, rows, factor, out, code)
     else:
-        in_range = quantise_row(s, ruler, as_doubles(rows, row, ruler.row), rows, out, code)
+        in_range = quantise_row(s, <const double*>x, rows, factor, out, code)
     return 0 if in_range else check_row(rows, row, ruler.row)
 
 
-cdef inline void place_as(
-    const Screen* s, const word* code, word* out, int stride
-) noexcept nogil:
-    # Bytes become unsigned on the way: keep the code's bits, and flip the top one.
-    cdef word keep = <word>-1, flip = 0
-    cdef Py_ssize_t j
-    if s.precision == BYTES:
-        flip = <word>(0x0101010101010101ULL * <uint64_t>(-s.lowest))
-        keep = ~(flip << 1) if s.narrow else keep
-    for j in range(s.n_words):
-        out[j * stride] = (code[j] & keep) ^ flip
-
-
-cdef inline void place(
-    const Screen* s, const char* code, char* strips, size_t position
-) noexcept nogil:
-    if s.word_bytes == 4:
-        strips += position // LANES * s.strip_bytes
-        place_as(s, <const uint32_t*>code, <uint32_t*>strips + position % LANES, LANES)
-    else:
-        strips += position // WIDE_LANES * s.strip_bytes
-        place_as(s, <const uint64_t*>code, <uint64_t*>strips + position % WIDE_LANES, WIDE_LANES)
-
-
-cdef int pack(
-    Screen* s, Ruler* ruler, const Rows* rows, Py_ssize_t first, const Py_ssize_t* chosen,
-    Py_ssize_t n, char* strips, int32_t* biases, double* lengths, Buffer* scratch,
+cdef int encode_one(
+    const Screen* s, Ruler* ruler, const Rows* rows, Py_ssize_t row, char* out, Code* code
 ) except -1 nogil:
-    """Pack the chosen rows (or n from `first`), with their squared lengths where asked.
-
-    For exact products of bytes, `lengths` gets what they need instead: the codes' sums.
-
-    The last panel is filled up with zeros. Those are points like any other, so mask them.
-    """
-    cdef char* unpacked = <char*>reserve(scratch, s.code_bytes)
-    cdef Py_ssize_t i, n_padded = round_up(n, s.panel_rows)
-    cdef Py_ssize_t last_panel = packed_bytes(s, n_padded - s.panel_rows)
-    cdef Code code
-    if n < n_padded:
-        memset(strips + last_panel, 0, packed_bytes(s, s.panel_rows))
-    for i in range(n):
-        encode(s, ruler, rows, chosen[i] if chosen else first + i, unpacked, &code)
-        place(s, unpacked, strips, i)
-        s.residual, s.reach = max(s.residual, code.residual), max(s.reach, code.squares)
-        if biases:
-            biases[i] = <int32_t>code.squares
-        if lengths:
-            lengths[i] = code.total if s.lossless and s.norm == PRODUCTS else code.squares
-    if biases:
-        memset(biases + n, 0, (n_padded - n) * sizeof(int32_t))
-    return 0
+    """`encode` out of line, for all but the hottest loop."""
+    cdef Screen frame = s[0]
+    return encode(&frame, ruler, rows, row, out, code)

@@ -141,7 +141,7 @@ cdef class Store:
                 cells = <float*>reserve(&buffers[1], s.code_bytes + sizeof(Block))
                 memset(cells, 0, s.code_bytes + sizeof(Block))
                 for row in range(start, stop):
-                    encode(s, &ruler, &self.shelf.rows, row, <char*>cells, &code)
+                    encode_one(s, &ruler, &self.shelf.rows, row, <char*>cells, &code)
                     record = <Block*>(view.cells + row * view.width)
                     for j in range(view.width // 4):
                         record[j] = (<Block*>cells)[j]
@@ -184,13 +184,17 @@ cdef class Store:
         )
 
     def pack_tree(self, cnp.ndarray records, Py_ssize_t start, Py_ssize_t stop):
-        cdef Py_ssize_t position
+        """`start` is a multiple of ROW_MULTIPLE, and that many spare records follow the last."""
+        cdef Py_ssize_t position, strip
         cdef Records view = self.view(records)
         cdef Screen* s = &self.shelf.screens[<int>SINGLES]
         with nogil:
+            for strip in range(start // LANES, round_up(stop, LANES) // LANES):
+                transpose(
+                    s, <char*>(view.cells + strip * LANES * view.width), view.width * sizeof(float),
+                    <char*>self.shelf.tree.strips + strip * s.strip_bytes,
+                )
             for position in range(start, stop):
-                place(s, <char*>(view.cells + position * view.width),
-                      <char*>self.shelf.tree.strips, position)
                 (<int32_t*>self.shelf.tree.order)[position] = record_row(&view, position)[0]
 
     def find_leaves(self, cnp.ndarray queries):
@@ -210,7 +214,7 @@ cdef class Store:
                 self.prepare(&ruler, &buffers[0])
                 cells = <float*>reserve(&buffers[1], s.code_bytes)
                 for query in range(rows.n):
-                    encode(s, &ruler, &rows, query, <char*>cells, &code)
+                    encode_one(s, &ruler, &rows, query, <char*>cells, &code)
                     node, start, stop = self.shelf.tree.nodes, 0, self.shelf.rows.n
                     while stop - start > 4 * LEAF_ROWS and node.column != TWINS:
                         # All ones to go right: the choice is a coin toss, so do not branch.
