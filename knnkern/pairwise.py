@@ -10,7 +10,7 @@ from knnkern._engine.matrices import fill_matrix
 from knnkern._engine.memory import check_fits
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.threads import check_threads
-from knnkern._engine.validation import check_values, read_rows
+from knnkern._engine.validation import naming_bad_values, read_rows
 
 
 def pairwise_distances(
@@ -52,18 +52,13 @@ def pairwise_distances(
         right = read_rows(data, "data", resolved.name)
         left = read_rows(queries, "queries", resolved.name, right.shape)
     result = _checked_output(out, dtype, left, right)
-    try:
+    with naming_bad_values((left, "queries", 0), (right, "data", 0)):
         if out is not None:
             # A bad value must not leave the caller's array half overwritten.
             _kernels.active.check(left)
             _kernels.active.check(right)
         fill_matrix(left, right, result, resolved, n_threads)
-        return result
-    except _kernels.active.BadValue as error:
-        unnamed = error
-    check_values(left, "queries")
-    check_values(right, "data")
-    raise unnamed
+    return result
 
 
 def _checked_output(

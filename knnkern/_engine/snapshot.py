@@ -13,7 +13,13 @@ from knnkern._engine.neighbors import Flat, Nearest
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings, build_segments
 from knnkern._engine.threads import resolve_threads
-from knnkern._engine.validation import MAX_MAGNITUDE, check_k, check_values, read_rows, refuse_index
+from knnkern._engine.validation import (
+    MAX_MAGNITUDE,
+    check_k,
+    naming_bad_values,
+    read_rows,
+    refuse_index,
+)
 
 # Stored rows are gathered in pieces of this size, to be queries or to be saved.
 PIECE_BYTES = 2**25
@@ -53,10 +59,10 @@ class Snapshot:
         return read_rows(values, name, self.settings.metric.name, self.shape)
 
     def find_nearest(self, request: Request) -> Nearest:
-        return self._naming_bad_values(searching.find_nearest, request)
+        return self._find(searching.find_nearest, request)
 
     def find_flat(self, request: Request) -> Flat:
-        return self._naming_bad_values(searching.find_flat, request)
+        return self._find(searching.find_flat, request)
 
     def find_plainly(self, queries: NDArray[Any], k: int) -> Nearest:
         """`find_nearest` with no options. A small call plans once, then stays in compiled code."""
@@ -76,7 +82,7 @@ class Snapshot:
                     _kernels.active.Search(self.segments, queries, k, route).run_all()
                 )
             except _kernels.active.BadValue:
-                pass
+                pass  # the full route names it
         return self.find_nearest(Request(queries, k))
 
     def _consider_components(self, request: Request) -> None:
@@ -115,17 +121,14 @@ class Snapshot:
             _kernels.active.refuse_underflow(found[0])
         return found
 
-    def _naming_bad_values(self, find: Any, request: Request) -> Any:
-        try:
+    def _find(self, find: Any, request: Request) -> Any:
+        # Rows that are streamed are checked only as they are read.
+        suspects = [(segment.rows, "data", segment.first_index) for segment in self.segments]
+        if request.own is None:
+            suspects.insert(0, (request.queries, "queries", 0))
+        with naming_bad_values(*suspects):
             self._consider_components(request)
             return self._in_range(find(self.segments, self.settings, request))
-        except _kernels.active.BadValue as error:
-            unnamed = error
-        if request.own is None:
-            check_values(request.queries, "queries")
-        for segment in self.segments:
-            check_values(segment.rows, "data", segment.first_index)
-        raise unnamed
 
     def live_indices(self) -> NDArray[np.int64]:
         return np.concatenate([segment.live_indices() for segment in self.segments])
@@ -180,10 +183,8 @@ class Snapshot:
     as_queries = pieces
 
     def with_rows(self, rows: NDArray[Any]) -> "Snapshot":
-        try:
+        with naming_bad_values((rows, "rows", 0)):
             _kernels.active.check(rows)
-        except _kernels.active.BadValue:
-            check_values(rows, "rows")
         kept = [segment for segment in self.segments if segment.n_alive]
         absorbed: list[Segment] = []
         n_rows = len(rows)
@@ -231,9 +232,5 @@ def _checked_segments(
     copy: bool,
     n_queries: int | None = None,
 ) -> tuple[Segment, ...]:
-    try:
+    with naming_bad_values((rows, "data", 0)):
         return build_segments(rows, indices, settings, copy, n_queries)
-    except _kernels.active.BadValue as error:
-        unnamed = error
-    check_values(rows, "data")
-    raise unnamed

@@ -1,9 +1,13 @@
 """Checks on what users pass, and the errors that name the cause and the mend."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
+
+from knnkern import _kernels
 
 MAX_FEATURES = 2**21
 # Squares of differences, summed over MAX_FEATURES columns, stay finite.
@@ -141,6 +145,20 @@ def check_values(matrix: NDArray[Any], name: str, first_row: int = 0, bits: bool
         else:
             fault = _INTEGER_FAULT
         raise ValueError(f"row {first_row + start + row} of {name} (column {column}) {fault}")
+
+
+@contextlib.contextmanager
+def naming_bad_values(*suspects: tuple[NDArray[Any], str, int]) -> Iterator[None]:
+    """When a kernel meets a bad value, find it among these (matrix, name, first row)."""
+    try:
+        yield
+    except _kernels.active.BadValue:
+        try:
+            for suspect in suspects:
+                check_values(*suspect)
+        except ValueError as named:
+            raise named from None
+        raise
 
 
 def check_k(k: Any, limit: int | None, name: str = "k", among: str = "rows") -> int:

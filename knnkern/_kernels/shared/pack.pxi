@@ -28,7 +28,8 @@ cdef inline void transpose_as(
         for turn in range(lowest_bit(size)):
             for i in range(size // 2):
                 interleave(
-                    <vi32>square[i], <vi32>square[i + size // 2], <vi32*>&mixed[2 * i], words is vu64
+                    <vi32>square[i], <vi32>square[i + size // 2], <vi32*>&mixed[2 * i],
+                    words is vu64,
                 )
             for i in range(size):
                 square[i] = mixed[i]

@@ -209,7 +209,8 @@ cdef int scan_rows(
     const Codes* codes,
 ) except -1 nogil:
     cdef Screen* s = &w.screen
-    cdef Py_ssize_t i, row = start, end = stop, home = start, block_rows = panels_per_block(s) * s.panel_rows
+    cdef Py_ssize_t i, row = start, end = stop, home = start
+    cdef Py_ssize_t block_rows = panels_per_block(s) * s.panel_rows
     cdef double residual, reach
     cdef Stretch stretch
     cdef Repeat* repeats = NULL

@@ -3,7 +3,7 @@
 cdef enum:
     MAX_BATCH = 512  # queries that share one pass over the rows
     BATCH_BYTES = 24 << 20  # for their codes, candidates and neighbours
-    MAX_PANEL_BYTES = 40 << 20
+    MAX_PANEL_BYTES = 37 << 20
     # Packing a row costs about as much as measuring it for this many queries.
     QUERIES_TO_PACK = 3
     # As VERIFY_COST_IN_ROWS, for principal components: the next screen has to be packed anew.
@@ -191,7 +191,9 @@ cdef class Search(Cancellable):
 
 cdef Py_ssize_t even_batch(Py_ssize_t n_queries, Py_ssize_t n_features, Py_ssize_t k) noexcept:
     cdef Py_ssize_t each = 8 * n_features + 32 * k + 24 * max(<Py_ssize_t>MIN_CANDIDATES, 4 * k)
-    cdef Py_ssize_t most = max(1, min(<Py_ssize_t>MAX_BATCH, BATCH_BYTES // each))
+    # Very wide rows need their share of the scratch for a panel.
+    cdef Py_ssize_t budget = BATCH_BYTES // (1 if n_features <= MAX_BYTE_COLUMNS else 3)
+    cdef Py_ssize_t most = max(1, min(<Py_ssize_t>MAX_BATCH, budget // each))
     if n_queries <= most or most < TILE_QUERIES:
         return min(n_queries, most)
     return round_up(n_queries // (round_up(n_queries, most) // most) + 1, TILE_QUERIES)
