@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tools.api_reference import reference
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 
@@ -35,3 +37,7 @@ def test_the_code_of_a_page_runs(page, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_the_api_reference_matches_the_docstrings():
+    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == reference()
