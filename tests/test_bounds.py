@@ -39,6 +39,17 @@ def test_a_radius_at_a_rows_distance_keeps_it(isa, metric, p):
                     assert_every_row_is_kept(index, queries, above_underflow(matrix, metric))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("offset", "spread"), [(1e7, 1), (0, 3e-45)])
+def test_projections_that_float32_rounds_coarsely(isa, offset, spread, metric):
+    data, queries = (offset + spread * rows for rows in hostile.make(0, "normal", (60, 2), 3))
+    data[0] = offset + 1  # so that the smallest rows are projected too
+    with forced("components"):
+        index = knnkern.Index(data, metric, algorithm="brute")
+        assert_every_row_is_kept(index, queries, oracle.distances(queries, data, metric))
+    assert index._snapshot.segments[0].components
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
 @pytest.mark.parametrize("kind", ["line", "low_rank", "bytes", "byte_extremes", "outliers"])
 def test_the_screens_of_large_data(isa, kind, metric):

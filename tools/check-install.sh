@@ -11,7 +11,8 @@ work=${WORK:-$(mktemp -d)}
 [ -n "${WORK:-}" ] || trap 'rm -rf "$work"' EXIT
 cd "$work"
 export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1
-unset PYTHONPATH KNNKERN_ISA KNNKERN_BUILD_ISAS
+# OPENBLAS_CORETYPE would make NumPy use instructions that an emulated CPU lacks.
+unset PYTHONPATH KNNKERN_ISA KNNKERN_BUILD_ISAS OPENBLAS_CORETYPE
 
 # Each lower limit in pyproject.toml, as an exact version.
 git clone --quiet "$checkout" source
