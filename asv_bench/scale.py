@@ -151,7 +151,7 @@ def main(argv: list[str] | None = None) -> int:
     memmap.add_argument("--folder", help="where to write the temporary file")
     dask = commands.add_parser("dask", help="on a LocalCluster with a worker for each thread")
     dask.set_defaults(measure=measure_dask, queries=5000, rows=2_000_000)
-    dask.add_argument("--chunk-rows", type=int, default=250_000)
+    dask.add_argument("--chunk-rows", type=int, default=500_000)
     for command in (memmap, dask):
         for size in ("queries", "rows"):
             command.add_argument(f"--{size}", type=int, default=command.get_default(size))
