@@ -63,7 +63,7 @@ END
   "$python" -m venv git
   git/bin/pip install --constraint oldest.txt setuptools Cython numpy
   CC=$work/old-cc git/bin/pip install --no-build-isolation --no-cache-dir --constraint oldest.txt \
-    "knnkern[study] @ git+file://$checkout" pytest
+    "knnkern[study] @ git+file://localhost$checkout" pytest
   check git "$([ "$(uname -m)" = x86_64 ] && echo avx_vnni || echo neon)"
 }
 
