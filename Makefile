@@ -12,7 +12,7 @@ study: $(VENV)/with-study
 test: $(VENV)/with-test
 	$(PYTHON) -m pytest
 
-lint: $(VENV)/with-test $(VENV)/with-lint
+lint: $(VENV)/with-test
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/cython-lint $(CYTHON_SOURCES)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from knnkern import _kernels
+from knnkern._engine.chunks import check_all
 from knnkern._engine.matrices import fill_matrix
 from knnkern._engine.memory import check_fits
 from knnkern._engine.metrics import resolve_metric
@@ -52,11 +52,11 @@ def pairwise_distances(
         right = read_rows(data, "data", resolved.name)
         left = read_rows(queries, "queries", resolved.name, right.shape)
     result = _checked_output(out, dtype, left, right)
+    if out is not None:
+        # A bad value must not leave the caller's array half overwritten.
+        check_all(left, "queries", n_threads)
+        check_all(right, "data", n_threads)
     with naming_bad_values((left, "queries", 0), (right, "data", 0)):
-        if out is not None:
-            # A bad value must not leave the caller's array half overwritten.
-            _kernels.active.check(left)
-            _kernels.active.check(right)
         fill_matrix(left, right, result, resolved, n_threads)
     return result
 

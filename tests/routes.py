@@ -56,7 +56,7 @@ def forced(route):
 
     if route == "components":
         with (
-            mock.patch.object(snapshot.Snapshot, "_consider_components", use_components),
+            mock.patch.object(snapshot.Snapshot, "_adapt", use_components),
             mock.patch.object(snapshot.costs, "HAND_OFF", 1),
             mock.patch.multiple(segments, MIN_SCREENED_ROWS=1, MIN_QUERIES_TO_KEEP_CODES=0),
         ):

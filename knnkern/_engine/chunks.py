@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from knnkern import _kernels
 from knnkern._engine import costs
-from knnkern._engine.threads import run_tasks, split
+from knnkern._engine.threads import resolve_threads, run_tasks, split
+from knnkern._engine.validation import naming_bad_values
 
 # A task copies this much and packs it while it is still in the cache.
 CHUNK_BYTES = 2**22
@@ -39,3 +40,15 @@ def as_bytes_if_lossless(rows: NDArray[Any], n_threads: int) -> NDArray[Any]:
 
     for_chunks(narrow, rows, n_threads)
     return narrowed if lossless else rows
+
+
+def check_all(rows: NDArray[Any], name: str, n_threads: int | None) -> None:
+    """Raise for the first bad value, at the kernels' speed."""
+    with naming_bad_values((rows, name, 0)):
+        if rows.nbytes < CHUNK_BYTES:
+            _kernels.active.check(rows)
+        else:
+            check = _kernels.active.check
+            for_chunks(
+                lambda start, stop: check(rows[start:stop]), rows, resolve_threads(n_threads)
+            )

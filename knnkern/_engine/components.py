@@ -4,6 +4,7 @@ For any matrix B, |q - x| >= |Bq - Bx| / |B|. So the screen is exact whatever B 
 leading principal components only make it tight. bound.pxi covers the projections' rounding.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ COMPONENT_METRICS = ("euclidean", "sqeuclidean", "cosine")
 # The numbers of components to choose from, each at most a quarter of the columns.
 WIDTHS = (32, 64, 96, 128)
 FIT_ROWS, FIT_ROUNDS = 2048, 2
+# These bound the fit's memory, and leave it more rows than components.
+MAX_FIT_CELLS, MAX_COLUMNS = 2**21, 2**13
 GLANCE_ROWS, TRIAL_QUERIES = 96, 16
 # The screen has to promise this share of the plain scan's time, or less.
 WORTHWHILE = 0.8
@@ -173,7 +176,9 @@ def _projects_in_bytes(rows: NDArray[Any], metric: Metric) -> bool:
 def _widths(rows: NDArray[Any], metric: Metric, n_queries: int) -> list[int]:
     """Those that could repay their building, if they filtered perfectly."""
     n_rows, n_features = rows.shape
-    if metric.name not in COMPONENT_METRICS or not 4 * FIT_ROWS <= n_rows <= MAX_TREE_ROWS:
+    if metric.name not in COMPONENT_METRICS or n_features > MAX_COLUMNS:
+        return []
+    if not 4 * FIT_ROWS <= n_rows <= MAX_TREE_ROWS:
         return []
     plain = WORTHWHILE * n_queries * costs.sweep(metric, n_rows, n_features)
     return [
@@ -193,16 +198,12 @@ def _time(
     return building + n_queries * (costs.sweep(metric, n_rows, width) + verifying)
 
 
-def may_pay(rows: NDArray[Any], metric: Metric, n_queries: int) -> bool:
-    return len(_widths(rows, metric, n_queries)) >= 2
-
-
 def try_components(
     rows: NDArray[Any],
     metric: Metric,
     n_queries: int,
     trial: NDArray[Any],
-    find_limits: Any,
+    find_limits: Callable[[NDArray[Any]], NDArray[np.float64]],
     n_threads: int,
 ) -> Components | None:
     """Build the screen if a sample shows that so many queries like `trial` repay it.
@@ -210,7 +211,10 @@ def try_components(
     `find_limits(queries)` gives the distance of each one's last neighbour.
     """
     widths = _widths(rows, metric, n_queries)
-    sample = _centred_sample(rows, FIT_ROWS, metric) if _is_correlated(rows, metric) else None
+    # The narrowest alone rarely filters well enough to be worth the trial.
+    if len(widths) < 2 or not _is_correlated(rows, metric):
+        return None
+    sample = _centred_sample(rows, min(FIT_ROWS, MAX_FIT_CELLS // rows.shape[1]), metric)
     if sample is None:
         return None
     basis = _leading_basis(sample, widths[-1], n_threads)

@@ -5,8 +5,8 @@ from knnkern._engine.metrics import Metric
 
 # Waking a helper thread and waiting for it.
 HAND_OFF = 60_000
-# Queries that a built index is assumed to serve, as a share of its rows.
-EXPECTED_QUERIES_PER_ROW = 0.2
+# Queries that an index is built for. It adapts if many more come.
+EXPECTED_QUERIES = 1000
 
 
 def read(n_bytes: float) -> float:

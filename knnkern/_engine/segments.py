@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern import _kernels
+from knnkern._engine import costs
 from knnkern._engine.chunks import as_bytes_if_lossless, for_chunks
 from knnkern._engine.components import Components
 from knnkern._engine.memory import memory_map_of
@@ -44,6 +45,7 @@ class Segment(NamedTuple):
     n_alive: int
     rows_visited: float = 0  # by a query in the tree, if there is one
     components: Components | None = None  # in place of the store's own codes
+    planned_for: int = 0  # queries
 
     @property
     def rows(self) -> NDArray[Any]:
@@ -66,6 +68,18 @@ class Segment(NamedTuple):
         return self.rows if self.alive is None else self.rows[self.alive]
 
 
+def wants_tree(rows: NDArray[Any], settings: Settings, copy: bool, n_queries: int) -> bool:
+    n_rows, n_features = rows.shape
+    if settings.algorithm == "kd_tree" and n_rows > MAX_TREE_ROWS:
+        raise ValueError(f"a kd-tree holds up to {MAX_TREE_ROWS} rows; use algorithm='brute'")
+    if settings.algorithm != "auto" or n_rows < MIN_SCREENED_ROWS:
+        return n_rows > 0 and settings.algorithm == "kd_tree"
+    large = n_rows * (8 * n_features + 24) > MAX_MAPPED_TREE_BYTES
+    if large and not copy and memory_map_of(rows) is not None:
+        return False
+    return tree_pays(rows, settings.metric, n_queries)
+
+
 def build_segments(
     rows: NDArray[Any],
     indices: int | NDArray[np.int64],
@@ -77,26 +91,22 @@ def build_segments(
 
     `indices` are the rows' own, or the first of consecutive ones.
     """
-    n_rows, n_features = rows.shape
     mapped = not copy and memory_map_of(rows) is not None
-    if settings.algorithm == "kd_tree" and n_rows > MAX_TREE_ROWS:
-        raise ValueError(f"a kd-tree holds up to {MAX_TREE_ROWS} rows; use algorithm='brute'")
-    tree = n_rows > 0 and settings.algorithm == "kd_tree"
-    if settings.algorithm == "auto" and n_rows >= MIN_SCREENED_ROWS:
-        too_large = mapped and n_rows * (8 * n_features + 24) > MAX_MAPPED_TREE_BYTES
-        tree = not too_large and tree_pays(rows, settings.metric, n_queries)
+    planned_for = costs.EXPECTED_QUERIES if n_queries is None else n_queries
+    tree = wants_tree(rows, settings, copy, planned_for)
     if mapped and not tree and rows.size > MAX_MAPPED_CODE_BYTES:
         return tuple(
             _segment(
                 _unpacked_store(rows[start:stop], settings.metric, True),
                 indices + start if isinstance(indices, int) else indices[start:stop],
             )
-            for start, stop in split(n_rows, -(-rows.nbytes // SLICE_BYTES))
+            for start, stop in split(len(rows), -(-rows.nbytes // SLICE_BYTES))
         )
     if n_queries is not None and n_queries < MIN_QUERIES_TO_KEEP_CODES and not tree:
         store = _unpacked_store(rows, settings.metric, n_queries >= MIN_QUERIES_TO_FIT)
         return (_segment(store, indices),)
-    return (_segment(_built_store(rows, settings, copy, mapped, tree), indices),)
+    segment = _segment(_built_store(rows, settings, copy, mapped, tree), indices)
+    return (segment._replace(planned_for=planned_for),)
 
 
 def _segment(store: Any, indices: int | NDArray[np.int64]) -> Segment:

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern import _kernels
-from knnkern._engine import components, costs, searching
+from knnkern._engine import costs, searching
+from knnkern._engine.adapting import faster_form
+from knnkern._engine.chunks import check_all
 from knnkern._engine.memory import is_read_only_map, memory_map_of
 from knnkern._engine.neighbors import Flat, Nearest
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings, build_segments
-from knnkern._engine.threads import resolve_threads
 from knnkern._engine.validation import (
-    MAX_MAGNITUDE,
     check_k,
     naming_bad_values,
     read_rows,
@@ -85,36 +85,18 @@ class Snapshot:
                 pass  # the full route names it
         return self.find_nearest(Request(queries, k))
 
-    def _consider_components(self, request: Request) -> None:
-        """Swap the first segment's codes for principal components, once queries would repay that.
+    def _adapt(self, request: Request) -> None:
+        """Give the first segment a faster form, once the queries seen would have repaid it.
 
-        The answers stay the same, so it does not matter which segments a concurrent search sees.
+        The answers stay the same, so it does not matter which form a concurrent search sees.
         """
-        first, metric = self.segments[0], self.settings.metric
-        if first.store.codes is None or first.rows_visited or request.mask is not None:
+        if request.mask is not None or not len(request.queries):
             return
         self._queries_seen += len(request.queries)
-        seen = self._queries_seen
-        if seen < self._next_trial or not len(request.queries):
-            return
-        self._next_trial = 2 * seen
-        if not components.may_pay(first.rows, metric, seen):
-            return
-        self._next_trial = 8 * seen
-
-        def find_limits(queries: NDArray[Any]) -> NDArray[np.float64]:
-            if request.radii is not None:
-                return np.full(len(queries), min(request.radii.max(), MAX_MAGNITUDE))
-            trial = Request(queries, min(request.k or 1, first.n_alive))
-            return searching.find_nearest((first,), self.settings, trial)[0][:, -1]
-
-        n_threads = resolve_threads(self.settings.n_threads)
-        chosen = components.try_components(
-            first.rows, metric, seen, request.queries, find_limits, n_threads
-        )
-        if chosen:
-            self.segments = (first.with_components(chosen), *self.segments[1:])
-            self._small_routes = {}
+        if self._queries_seen >= self._next_trial:
+            self._next_trial = 2 * self._queries_seen
+            if first := faster_form(self.segments[0], self.settings, request, self._queries_seen):
+                self.segments, self._small_routes = (first, *self.segments[1:]), {}
 
     def _in_range(self, found: Any) -> Any:
         if self.settings.metric.name in ("sqeuclidean", "inner_product"):
@@ -127,7 +109,7 @@ class Snapshot:
         if request.own is None:
             suspects.insert(0, (request.queries, "queries", 0))
         with naming_bad_values(*suspects):
-            self._consider_components(request)
+            self._adapt(request)
             return self._in_range(find(self.segments, self.settings, request))
 
     def live_indices(self) -> NDArray[np.int64]:
@@ -183,8 +165,7 @@ class Snapshot:
     as_queries = pieces
 
     def with_rows(self, rows: NDArray[Any]) -> "Snapshot":
-        with naming_bad_values((rows, "rows", 0)):
-            _kernels.active.check(rows)
+        check_all(rows, "rows", self.settings.n_threads)
         kept = [segment for segment in self.segments if segment.n_alive]
         absorbed: list[Segment] = []
         n_rows = len(rows)

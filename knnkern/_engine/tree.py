@@ -77,19 +77,16 @@ def rows_visited(store: Any) -> float:
     return search.rows_visited / len(queries)
 
 
-def tree_pays(rows: NDArray[Any], metric: Metric, n_queries: int | None) -> bool:
-    """Whether building and walking a tree beats the scan, for so many queries if that is known."""
+def tree_pays(rows: NDArray[Any], metric: Metric, n_queries: int) -> bool:
+    """Whether building and walking a tree beats the scan, for so many queries."""
     n_rows, n_features = rows.shape
     if metric.name not in TREE_METRICS or n_features > MAX_TRIAL_COLUMNS or n_rows > MAX_TREE_ROWS:
         return False
-    expected = (
-        max(n_rows * costs.EXPECTED_QUERIES_PER_ROW, 1000) if n_queries is None else n_queries
-    )
-    scan = costs.sweep(metric, n_rows, n_features) * expected + costs.pack(n_rows, n_features)
+    scan = costs.sweep(metric, n_rows, n_features) * n_queries + costs.pack(n_rows, n_features)
     planting = costs.plant(n_rows, n_features)
     if n_features > SURE_COLUMNS:
         planting += 2 * costs.plant(min(n_rows, TRIAL_ROWS), n_features)
-    budget = (scan - planting) / max(expected, 1)
+    budget = (scan - planting) / max(n_queries, 1)
     if budget < costs.walk(_kernels.active.TREE_LEAF_ROWS * min(n_features, 6), n_features):
         return False
     if n_features <= SURE_COLUMNS:

@@ -28,6 +28,12 @@ cdef inline vu64 byte_score(Norm norm, vu64 total) noexcept nogil:
     return max_u8(total, total >> 8) & splat_u64(255)
 
 
+cdef inline vu64 load_bytes(const uint8_t* cells) noexcept nogil:
+    cdef vu64 loaded
+    memcpy(&loaded, cells, sizeof(vu64))
+    return loaded
+
+
 cdef inline void add_vector(Norm norm, vu64* total, vi32* products, vu64 a, vu64 b) noexcept nogil:
     cdef vu64 zero = splat_u64(0), flip = splat_u64(0x8080808080808080ULL)
     cdef int half
@@ -58,7 +64,7 @@ cdef inline double reduce_bytes(
         stop = min(n, j + BYTES_PER_SUM)
         products[0] = products[1] = splat_i32(0)
         while j + VECTOR_SIZE <= stop:
-            add_vector(norm, &total, products, (<vu64*>(x + j))[0], (<vu64*>(query + j))[0])
+            add_vector(norm, &total, products, load_bytes(x + j), load_bytes(query + j))
             products[0], products[1] = products[1], products[0]
             j += VECTOR_SIZE
         if j < stop:
