@@ -43,8 +43,6 @@ def kernel(level, vector_bytes=0, flags=()):
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
         ],
         extra_compile_args=list(flags),
-        # A compiler that is too old for one level still builds the others.
-        optional=level != "portable",
     )
 
 
@@ -71,6 +69,10 @@ def extensions():
 class BuildExtensions(build_ext):
     def build_extensions(self):
         self.parallel = self.parallel or os.cpu_count()
+        # A compiler that is too old for one level still builds the others. This is set here
+        # because cythonize drops it.
+        for extension in self.extensions:
+            extension.optional = extension.name.rpartition(".")[2] in X86_LEVELS | ARM_LEVELS
         if self.compiler.compiler_type != "msvc":
             tuning = ["-O1", "-g1"] if self.debug else ["-O3", "-g0"]
             for extension in self.extensions:
