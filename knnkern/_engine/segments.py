@@ -27,6 +27,8 @@ MIN_QUERIES_TO_FIT, MIN_QUERIES_TO_KEEP_CODES = 3, 192
 # A memory map gets codes or a tree only where those are small. Otherwise it is streamed in
 # slices, which stay in the page cache while all the queries see them.
 MAX_MAPPED_CODE_BYTES, MAX_MAPPED_TREE_BYTES, SLICE_BYTES = 2**26, 2**29, 2**29
+# A box that proved too small is fitted again, to this many cells.
+MAX_REFIT_CELLS = 2**27
 
 
 class Settings(NamedTuple):
@@ -97,13 +99,13 @@ def build_segments(
     if mapped and not tree and rows.size > MAX_MAPPED_CODE_BYTES:
         return tuple(
             _segment(
-                _unpacked_store(rows[start:stop], settings.metric, True),
+                _unpacked_store(rows[start:stop], settings.metric, costs.EXPECTED_QUERIES),
                 indices + start if isinstance(indices, int) else indices[start:stop],
             )
             for start, stop in split(len(rows), -(-rows.nbytes // SLICE_BYTES))
         )
     if n_queries is not None and n_queries < MIN_QUERIES_TO_KEEP_CODES and not tree:
-        store = _unpacked_store(rows, settings.metric, n_queries >= MIN_QUERIES_TO_FIT)
+        store = _unpacked_store(rows, settings.metric, n_queries)
         return (_segment(store, indices),)
     segment = _segment(_built_store(rows, settings, copy, mapped, tree), indices)
     return (segment._replace(planned_for=planned_for),)
@@ -119,11 +121,11 @@ def _segment(store: Any, indices: int | NDArray[np.int64]) -> Segment:
     return Segment(store, first, None if consecutive else np.array(indices), None, n_rows, visited)
 
 
-def _unpacked_store(rows: NDArray[Any], metric: Metric, fit: bool) -> Any:
+def _unpacked_store(rows: NDArray[Any], metric: Metric, n_queries: int) -> Any:
     """A store that reads nothing but a sample now; each search checks what it reads."""
     store = _kernels.active.Store(rows, metric.code, metric.p)
-    if fit:
-        store.fit(rows)
+    if n_queries >= MIN_QUERIES_TO_FIT:
+        store.fit(rows, max(32, n_queries))  # the more queries, the more a good fit repays
     return store
 
 
@@ -159,6 +161,10 @@ def _built_store(
             kernels.check(rows[start:stop])
 
     for_chunks(fill, source, n_threads)
+    if store.has_outliers:
+        source = rows
+        store.fit(rows, MAX_REFIT_CELLS // n_features)
+        for_chunks(fill, rows, n_threads)
     if tree:
         plant_tree(store, n_threads)
     return store

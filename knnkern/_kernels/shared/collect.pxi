@@ -8,9 +8,8 @@
 
 cdef enum:
     MIN_CANDIDATES = 1024  # a query's buffer; it also holds four times k
-    KEY_BLOCK = 16  # keys are counted in blocks
-    # A full buffer is noticed only after a panel or a leaf, and is then padded by a block.
-    OVERSHOOT = PANEL_ROWS + LEAF_ROWS + KEY_BLOCK
+    # A full buffer is noticed only after a panel or a leaf, and is then padded by a vector.
+    OVERSHOOT = PANEL_ROWS + LEAF_ROWS + LANES
     # Verifying a row costs about as much as this many rows of the next, finer screen.
     VERIFY_COST_IN_ROWS = 24
 
@@ -155,7 +154,7 @@ cdef int begin_screen(
     w.interval = 16 + k * (2 + (screen.code_bytes // 32 if screen.precision == BYTES else 0))
     w.is_sharp = w.ruler.metric != MINKOWSKI and not screen.error
     w.tile.n_words, w.tile.keep_all = w.screen.n_words, False
-    cdef Py_ssize_t room = round_up(min(w.capacity, shelf.rows.n) + OVERSHOOT, KEY_BLOCK)
+    cdef Py_ssize_t room = round_up(min(w.capacity, shelf.rows.n) + OVERSHOOT, 16)
     # An odd number of cache lines keeps the tile's queries from evicting each other.
     cdef Py_ssize_t code_bytes = w.screen.code_bytes + CACHE_LINE * (w.screen.code_bytes % 512 == 0)
     cdef char* codes = <char*>reserve(&w.buffers[CODE_BUFFER], n_buffers * code_bytes)
@@ -222,26 +221,30 @@ cdef inline void collect(
 
 
 cdef inline int32_t count_up_to(const int32_t* keys, Py_ssize_t n, int32_t pivot) noexcept nogil:
-    """Counts in whole blocks, which `key_at_rank` has padded."""
+    """Counts in whole vectors, which `key_at_rank` has padded."""
     cdef Py_ssize_t i
     cdef int32_t count = 0
-    for i in range((n + KEY_BLOCK - 1) // KEY_BLOCK * (KEY_BLOCK // LANES)):
+    for i in range((n + LANES - 1) // LANES):
         count += count_ones(at_most_i32((<const vi32*>keys)[i], pivot))
     return count
 
 
 cdef int32_t key_at_rank(int32_t* keys, Py_ssize_t n, Py_ssize_t rank) noexcept nogil:
     """A key that `rank` of the keys, or a few more, do not exceed. Bisection vectorises."""
-    cdef Py_ssize_t i, padded = (n + KEY_BLOCK - 1) & -KEY_BLOCK
+    cdef Py_ssize_t i, last = (n - 1) // LANES
     cdef int32_t middle, below, low = INT32_MAX, high = INT32_MIN
-    for i in range(KEY_BLOCK):
-        keys[n + i] = INT32_MAX
-    for i in range(padded):
-        low = min(low, keys[i])
-        high = max(high, INT32_MIN if keys[i] == INT32_MAX else keys[i])
-    if low > high or rank == 1:
+    cdef vi32 least, most  # the bits of `most` are flipped, which reverses their order
+    (<vi32*>(keys + n))[0] = splat_i32(keys[0])
+    least, most = (<vi32*>keys)[last], ~(<vi32*>keys)[last]
+    for i in range(last):
+        least, most = min_i32(least, (<vi32*>keys)[i]), min_i32(most, ~(<vi32*>keys)[i])
+    (<vi32*>(keys + n))[0] = splat_i32(INT32_MAX)
+    for i in range(LANES):
+        low = min(low, (<int32_t*>&least)[i])
+    if rank == 1:
         return low
-    high += 1
+    for i in range(LANES):
+        high = max(high, ~(<int32_t*>&most)[i])
     while low < high:
         middle = <int32_t>((<int64_t>low + high) >> 1)
         below = count_up_to(keys, n, middle)

@@ -83,24 +83,25 @@ cdef inline double scale_for(double size) noexcept nogil:
     return min(1 / size, 2.0**900) if size > 0 else 1
 
 
-cdef int find_box(
-    Ruler* ruler, const Rows* rows, double* box, Py_ssize_t one_in=8
-) except -1 nogil:
-    """From a sample, fill `box` with four rows: the columns' least, second least, second
-    greatest and greatest values. Say whether the sample held bytes only."""
+cdef int find_box(Ruler* ruler, const Rows* rows, Py_ssize_t fewest, double* box) except -1 nogil:
+    """From a sample, fill `box` with five rows: the columns' least, second least, second
+    greatest, greatest and mean values. Say whether the sample held bytes only."""
     cdef Py_ssize_t i, j, row, n = rows.n_features
     cdef Py_ssize_t n_sampled = min(
-        rows.n, max(32, min(rows.n // one_in, <Py_ssize_t>BOX_SAMPLE_ROWS))
+        rows.n, max(fewest, min(rows.n // 8, <Py_ssize_t>BOX_SAMPLE_ROWS))
     )
     cdef double* x = ruler.row
     cdef double* least = box
     cdef double* low = box + n
     cdef double* high = box + 2 * n
     cdef double* greatest = box + 3 * n
+    cdef double* mean = box + 4 * n
+    cdef double weight = 1.0 / n_sampled
     cdef bint only_bytes = ruler.metric != COSINE
     for j in range(n):
         least[j] = low[j] = INFINITY
         greatest[j] = high[j] = -INFINITY
+        mean[j] = 0
     for i in range(n_sampled):
         row = i * rows.n // n_sampled
         prefetch_row(rows, min(rows.n - 1, (i + 2) * rows.n // n_sampled))
@@ -116,6 +117,7 @@ cdef int find_box(
         for j in range(n):
             high[j] = max(high[j], min(greatest[j], x[j]))
             greatest[j] = max(greatest[j], x[j])
+            mean[j] += weight * x[j]
     return only_bytes
 
 
@@ -130,6 +132,7 @@ cdef double widest_side(const double* low, const double* high, Py_ssize_t n) noe
 cdef void fit_bytes(Screen* s, const double* box, Py_ssize_t n, double* centre) noexcept nogil:
     """Choose the centre and the one step that all columns share."""
     cdef Py_ssize_t j
+    cdef double span, upward, spare
     cdef const double* low = box + n
     cdef const double* high = box + 2 * n
     # Clamping costs these two norms more than a coarser step does.
@@ -139,8 +142,12 @@ cdef void fit_bytes(Screen* s, const double* box, Py_ssize_t n, double* centre) 
         widest_side(low, high, n) * (1.5 if s.norm == PRODUCTS else 1) / (s.highest - s.lowest)
     )
     for j in range(n):
+        # A narrower column has levels to spare, and most of them go to its longer tail.
+        span = box[3 * n + j] - box[j]
+        upward = (box[3 * n + j] - box[4 * n + j]) / span - 0.5 if span > 0 else 0
+        spare = 0 if s.norm == PRODUCTS else (s.highest - s.lowest) / s.scale - (high[j] - low[j])
+        centre[j] = (low[j] + high[j]) / 2 + spare * max(-0.5, min(upward, 0.5))
         # A grid through 0 codes sparse data, and pixels divided by 255, without loss.
-        centre[j] = (low[j] + high[j]) / 2
         if fabs(centre[j]) * s.scale < 2.0**40:
             centre[j] = floor(centre[j] * s.scale + 0.75) / s.scale
 

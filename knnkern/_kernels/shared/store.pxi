@@ -43,8 +43,8 @@ cdef class Store:
     cdef int prepare(self, Ruler* ruler, Buffer* buffer) except -1 nogil:
         return prepare_ruler(ruler, self.metric, self.p, self.shelf.rows.n_features, buffer)
 
-    def fit(self, cnp.ndarray source):
-        """Fit the screens to a sample of `source`, which holds what the rows will hold."""
+    def fit(self, cnp.ndarray source, Py_ssize_t fewest=160):
+        """Fit the screens to `fewest` or more rows of `source`, which stands for the rows."""
         cdef Rows rows = describe(source)
         cdef Py_ssize_t j, n = rows.n_features, padded = round_up(n, N_SUMS)
         cdef Buffer[2] buffers = [Buffer(NULL, 0), Buffer(NULL, 0)]
@@ -60,9 +60,9 @@ cdef class Store:
             self.prepare(&ruler, &buffers[0])
             screens[0] = plan_screen(&ruler, BYTES, narrow, centres, 1)
             if screens[0].narrow or not only_bytes:
-                box = <double*>reserve(&buffers[1], 4 * n * sizeof(double))
+                box = <double*>reserve(&buffers[1], 5 * n * sizeof(double))
                 with nogil:
-                    only_bytes = find_box(&ruler, &rows, box) and not screens[0].narrow
+                    only_bytes = find_box(&ruler, &rows, fewest, box) and not screens[0].narrow
                 scale = fit_floats(box, n, centres + padded)
             if only_bytes:
                 for j in range(n):
@@ -79,6 +79,12 @@ cdef class Store:
     @property
     def has_byte_screen(self):
         return self.shelf.rows.n_features <= MAX_BYTE_COLUMNS
+
+    @property
+    def has_outliers(self):
+        """Whether a row far outside the box spoils the bound. Only inner products mind."""
+        cdef const Screen* s = &self.shelf.screens[<int>BYTES]
+        return s.norm == PRODUCTS and s.residual > self.shelf.rows.n_features
 
     def allocate_codes(self):
         cdef Screen* s = &self.shelf.screens[<int>BYTES]
@@ -234,11 +240,11 @@ def fit_byte_grid(cnp.ndarray sample, int metric):
     cdef Buffer buffer = Buffer(NULL, 0)
     cdef Ruler ruler
     cdef Screen s
-    centre, box = np.full(rows.n_features, 128.0), np.empty(4 * rows.n_features)
+    centre, box = np.full(rows.n_features, 128.0), np.empty(5 * rows.n_features)
     try:
         prepare_ruler(&ruler, <Metric>metric, 2, rows.n_features, &buffer)
         s = plan_screen(&ruler, BYTES, False, NULL, 1)
-        if not find_box(&ruler, &rows, <double*>address(box), 1):
+        if not find_box(&ruler, &rows, BOX_SAMPLE_ROWS, <double*>address(box)):
             fit_bytes(&s, <double*>address(box), rows.n_features, <double*>address(centre))
     finally:
         release(&buffer, 1)
