@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import knnkern
-from knnkern._engine import snapshot
+from knnkern._engine import costs, snapshot
 from tests import hostile, oracle
 from tests.routes import ROUTES, algorithm_for, assert_same, forced
 
@@ -82,6 +82,21 @@ def test_many_queries_on_a_large_tree():
     assert_same([part[::200] for part in found], oracle.search(queries[::200], data, 6))
     others = [part[:, 1:] for part in index.search(data, 4)]
     assert_same(index.search(None, 3), others)
+
+
+def test_a_tree_that_is_planted_late(monkeypatch):
+    monkeypatch.setattr(costs, "EXPECTED_QUERIES", 1)
+    data, queries = hostile.make(12, "normal", (30000, 3), 5000)
+    index = knnkern.Index(data[:29000])
+    # The first removal leaves gaps in the indices, and the second leaves dead rows.
+    index.remove(np.arange(1, 16000))
+    index.remove(np.arange(16000, 29000, 5))
+    index.add(data[29000:])
+    assert index._snapshot.segments[0].store.nodes is None
+    found = index.search(queries, 6)
+    assert index._snapshot.segments[0].store.nodes is not None
+    distances, places = oracle.search(queries[::100], data[index.indices], 6)
+    assert_same([part[::100] for part in found], (distances, index.indices[places]))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
