@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from knnkern._engine import storage
+from knnkern._engine.cuda.snapshot import CudaSnapshot
 from knnkern._engine.memory import check_fits
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.neighbors import Flat, Nearest, concatenate
@@ -44,9 +45,9 @@ def _settings(metric: str, p: float, algorithm: str, n_threads: int | None) -> S
     return Settings(resolved, algorithm, check_threads(n_threads))
 
 
-def _snapshot_type(device: str) -> type[Snapshot]:
-    check_choice(device, "device", ("cpu",))
-    return Snapshot
+def _snapshot_type(device: str) -> type[Snapshot] | type[CudaSnapshot]:
+    check_choice(device, "device", ("cpu", "cuda"))
+    return Snapshot if device == "cpu" else CudaSnapshot
 
 
 class Index:
@@ -72,7 +73,9 @@ class Index:
     copy : bool
         If False, the index may refer to `data`, which must then stay as it is. A read-only
         memory map is never copied.
-    device : {"cpu"}
+    device : {"cpu", "cuda"}
+        With "cuda", PyTorch and CuPy arrays stay on the card, and so do their results. It has
+        neither `search_radius`, `add` nor `remove`, and fewer metrics; see docs/gpu.md.
 
     Examples
     --------
@@ -243,13 +246,18 @@ class Index:
         )
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], mmap: bool = False) -> Self:
-        """Open a file that `save` wrote. With `mmap`, its rows stay on disk and are shared."""
+    def load(
+        cls, path: str | os.PathLike[str], mmap: bool = False, device: str | None = None
+    ) -> Self:
+        """Open a file that `save` wrote. With `mmap`, its rows stay on disk and are shared.
+
+        `device` is by default the one that it was saved from.
+        """
         index = cls.__new__(cls)
-        index.__setstate__(storage.read(path, mmap))
+        index.__setstate__(storage.read(path, mmap) | ({"device": device} if device else {}))
         return index
 
-    def _header(self, snapshot: Snapshot) -> dict[str, Any]:
+    def _header(self, snapshot: Snapshot | CudaSnapshot) -> dict[str, Any]:
         return {"format": storage.FORMAT, "next_index": snapshot.next_index, **self._parameters}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -270,7 +278,7 @@ class Index:
 
 @contextlib.contextmanager
 def _requests(
-    snapshot: Snapshot,
+    snapshot: Snapshot | CudaSnapshot,
     queries: ArrayLike | None,
     k: int | None,
     radius: ArrayLike | None,
@@ -286,7 +294,7 @@ def _requests(
             if rows is None
             else snapshot.check_live(as_indices(rows, "rows"))
         )
-        pieces, n_queries = snapshot.pieces(None if rows is None else own), len(own)
+        pieces, n_queries = snapshot.as_queries(None if rows is None else own), len(own)
     elif rows is not None:
         raise ValueError("rows names stored rows to search for; pass None as the queries with it")
     else:

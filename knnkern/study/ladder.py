@@ -53,6 +53,8 @@ def _measure_metric(study: Study, title: str) -> dict[str, Record]:
     rows: dict[str, Record] = {}
     for name, method in methods().items():
         study.step(f"{title}: {method.label}")
+        if method.compiles:
+            method.train(data.X_train, metric).search(data.X_test, study.k)
         train_time, model = trained(method.train)
         test_time, answer = time_test(method, model, data, metric, study.k, seconds)
         scale = test_time["seconds"] / sum(answer.stage_seconds.values())

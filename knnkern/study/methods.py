@@ -1,5 +1,6 @@
 """The classifiers that the study compares, each as a way to train and a way to test."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from knnkern._engine.cuda.snapshot import check_gpu
 from knnkern._engine.voting import majority_vote, nearest_in_matrix
 from knnkern.datasets import Dataset
 from knnkern.index import Index
@@ -38,6 +40,7 @@ class Method(NamedTuple):
     improves_on: str | None
     train: Callable[[NDArray[Any], str], Any]
     rung: Rung | None = None
+    compiles: bool = False  # on its first run, which is therefore not timed
 
 
 def _store(rows: NDArray[Any], metric: str) -> NDArray[np.float64]:
@@ -52,6 +55,9 @@ def methods() -> dict[str, Method]:
     """
     found = {name: Method(*_STEPS[name], _store, rung) for name, rung in RUNGS.items()}
     found["engine_search"] = Method("Engine, fused search", "engine", Index)
+    with contextlib.suppress(ImportError, RuntimeError):
+        label, train = f"Engine, on the {check_gpu()}", functools.partial(Index, device="cuda")
+        found["engine_gpu"] = Method(label, "engine_search", train, compiles=True)
     return found
 
 
