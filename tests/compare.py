@@ -42,8 +42,3 @@ def may_underflow(metric, *arrays):
         squares = metric in ("sqeuclidean", "inner_product")
         if not (tiny and squares and "below the range" in str(error)):
             raise
-
-
-def above_underflow(radii, metric):
-    """The oracle flushes tiny squares to 0, where a search knows that they exceed a radius of 0."""
-    return np.maximum(radii, 5e-324) if metric == "sqeuclidean" else radii

@@ -44,7 +44,10 @@ def from_one(query, data, metric, p):
     if metric in ("euclidean", "sqeuclidean"):
         gaps, factor = magnified(gaps)
         total = ordered_sum(gaps**2)
-        return np.sqrt(total) / factor if metric == "euclidean" else total / factor / factor
+        if metric == "euclidean":
+            return np.sqrt(total) / factor
+        # A square too small for float64 still ranks after 0; a search refuses to report it.
+        return np.maximum(total / factor / factor, 5e-324 * (total > 0))
     if metric == "manhattan":
         return ordered_sum(gaps)
     largest = gaps.max(axis=1)

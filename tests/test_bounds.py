@@ -9,7 +9,7 @@ import pytest
 
 import knnkern
 from tests import hostile, oracle
-from tests.compare import above_underflow, may_underflow
+from tests.compare import may_underflow
 from tests.routes import METRICS, SCREENS, algorithm_for, assert_same, forced
 
 
@@ -36,7 +36,7 @@ def test_a_radius_at_a_rows_distance_keeps_it(isa, metric, p):
             for route in SCREENS:
                 with forced(route), may_underflow(metric, data, queries):
                     index = knnkern.Index(data, metric, p, algorithm_for(route, metric))
-                    assert_every_row_is_kept(index, queries, above_underflow(matrix, metric))
+                    assert_every_row_is_kept(index, queries, matrix)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

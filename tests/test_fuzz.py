@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import knnkern
 from knnkern import _kernels
 from tests import hostile, oracle
-from tests.compare import above_underflow, assert_meets_contract, error_scale, may_underflow
+from tests.compare import assert_meets_contract, error_scale, may_underflow
 from tests.routes import METRICS, ROUTES, algorithm_for, assert_same, forced
 
 N_CASES = int(os.environ.get("KNNKERN_FUZZ_CASES", 0))
@@ -86,7 +86,6 @@ def test_searches(case, route):
     k = draw_k(rng, len(data))
     expected = oracle.nearest(matrix, k)
     radii = matrix[np.arange(len(queries)), rng.integers(len(data), size=len(queries))]
-    radii = above_underflow(radii, metric)
     options = {"metric": metric, "p": p, "algorithm": algorithm_for(route, metric)}
     with running(case, route, data, queries):
         index = knnkern.Index(data, copy=bool(rng.integers(2)), **options)
@@ -108,7 +107,7 @@ def test_grown_shrunk_and_masked(case, route):
     mask = rng.random(len(rows)) < rng.choice([0.05, 0.5, 1])
     live[own] = live[0] = mask[0] = True
     matrix = oracle.distances(queries, rows, metric, p)
-    radii = above_underflow(matrix[:, 0].copy(), metric)
+    radii = matrix[:, 0].copy()
     matrix[:, ~(live & mask)] = matrix[np.arange(len(own)), own] = np.nan
     k = draw_k(rng, np.isfinite(matrix).sum(axis=1).min())
     with running(case, route, data, queries):
