@@ -54,9 +54,9 @@ CASES = st.fixed_dictionaries(
 )
 
 
-def arrays(case):
+def arrays(case, most_cells=40_000):
     dtypes = ("u1", "u1") if case["metric"][0] == "hamming_bits" else case["dtypes"]
-    shape = (min(case["n_rows"], 40000 // case["n_features"]), case["n_features"])
+    shape = (min(case["n_rows"], most_cells // case["n_features"]), case["n_features"])
     made = hostile.make(
         case["seed"], case["kind"], shape, case["n_queries"], case["query_kind"], *dtypes
     )
@@ -77,7 +77,7 @@ def draw_k(rng, limit):
     return int(min(limit, rng.choice([1, 2, 10, 32, 33, 100, rng.integers(1, limit + 1)])))
 
 
-@share(0.6, quick=900)
+@share(0.595, quick=900)
 @given(CASES, one_of(ROUTES))
 def test_searches(case, route):
     (data, queries), (metric, p) = arrays(case), case["metric"]
@@ -92,6 +92,24 @@ def test_searches(case, route):
         assert_same(index.search(queries, k), expected)
         assert_same(knnkern.search(queries, data, k, **options), expected)
         assert_same(index.search_radius(queries, radii), oracle.within(matrix, radii))
+
+
+@share(0.005, quick=15)
+@given(CASES, one_of(["auto", "auto", "components", "tree", "split_rows"]))
+def test_batches_on_many_rows(case, route):
+    """Only these sizes have several blocks, batches, pilots and full candidate buffers."""
+    rng, (metric, p) = np.random.default_rng(case["seed"]), case["metric"]
+    sizes = {"n_rows": rng.integers(3000, 30000), "n_queries": rng.choice([7, 40, 200])}
+    data, queries = arrays(case | sizes, most_cells=400_000)
+    some = slice(None, None, len(queries) // 4)
+    matrix = oracle.distances(queries[some], data, metric, p)
+    k = draw_k(rng, min(len(data), 1500))
+    with running(case, route, data, queries):
+        index = knnkern.Index(data, metric, p, algorithm_for(route, metric), n_threads=2)
+        found = index.search(queries, k)
+        assert_same([part[some] for part in found], oracle.nearest(matrix, k))
+        within = index.search_radius(queries, found[0][:, -1], k)
+        assert_same(within[:2], [part.ravel() for part in found])
 
 
 @share(0.25, quick=350)

@@ -1,4 +1,4 @@
-"""Sizes past 32 bits and past the process's memory. They need 10 GB of memory and 20 of disk."""
+"""Sizes past 32 bits and past the process's memory. They need 20 GB of memory and of disk."""
 
 import numpy as np
 import pytest

@@ -14,10 +14,10 @@ export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1
 # OPENBLAS_CORETYPE would make NumPy use instructions that an emulated CPU lacks.
 unset PYTHONPATH KNNKERN_ISA KNNKERN_BUILD_ISAS OPENBLAS_CORETYPE
 
-# Each lower limit in pyproject.toml, as an exact version.
+# Each package's first lower limit in pyproject.toml, as an exact version.
 git clone --quiet "$checkout" source
 grep -oE '"[][A-Za-z0-9,_-]+>=[0-9.]+"' source/pyproject.toml |
-  sed -E 's/"//g; s/\[.*\]//; s/>=/==/' >oldest.txt
+  sed -E 's/"//g; s/\[.*\]//; s/>=/==/' | awk -F == '!seen[$1]++' >oldest.txt
 "$python" -m venv builder
 builder/bin/pip install build
 builder/bin/python -m build --sdist --outdir dist source >sdist.log
