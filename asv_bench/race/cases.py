@@ -25,6 +25,8 @@ INTERFACES = {
     "KNearestNeighbor": 0.5,
     "KNN": 0.5,
 }
+# For fewer queries, an index is raced with no build counted, and `search` with the peer's.
+FEW_QUERIES = 100
 ESTIMATORS = frozenset(
     {"NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor", "select_k"}
 )
@@ -129,7 +131,6 @@ _FLOAT_SOURCES = (
 )
 _SOURCES = {"hamming": ("categories", "letter"), "hamming_bits": ("bytes",)}
 _MAX_CELLS = 2**25
-_FEW_QUERIES = 100
 
 
 def random_case(seed: int, number: int) -> Case:
@@ -171,8 +172,8 @@ def random_case(seed: int, number: int) -> Case:
         # Keep the rows through many attempts, or few cases would have a great many.
         if attempt % 30 == 0:
             n_rows = size(100, pool.n_rows if pool else 2 * 10**6)
-        most = _FEW_QUERIES - 1 if interface in ("built", "single") else 100_000
-        fewest = _FEW_QUERIES if interface == "index" else 1
+        most = FEW_QUERIES - 1 if interface in ("built", "single") else 100_000
+        fewest = FEW_QUERIES if interface == "index" else 1
         n_queries = size(fewest, min(most, pool.n_queries if pool else most))
         case = replace(
             case,

@@ -7,7 +7,7 @@ import numpy as np
 
 from asv_bench.benchmarks import synthetic
 from asv_bench.benchmarks.synthetic import Matrix
-from asv_bench.race.cases import Case
+from asv_bench.race.cases import FEW_QUERIES, Case
 from asv_bench.race.entrant import Entrant, vote
 from asv_bench.race.real_data import POOLS, read_pool
 from tests import oracle
@@ -64,6 +64,9 @@ def timed_call(entrant: Entrant, inputs: Inputs) -> Callable[[], Any]:
     match interface:
         case "index":
             return lambda: after_build(entrant.search, k)
+        case "radius" if entrant.case.n_queries < FEW_QUERIES:
+            entrant.build(data)
+            return lambda: entrant.search_radius(queries, radius)
         case "radius":
             return lambda: after_build(entrant.search_radius, radius)
         case "search":
