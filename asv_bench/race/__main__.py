@@ -1,7 +1,7 @@
 """Race knnkern against other exact searches, and print a Markdown table.
 
 Builds and dtype conversions are counted, except that `built`, `single` and small `radius` cases
-leave the build out on both sides. The exit code is 1 if any answer of knnkern's differs from the oracle's.
+leave the build out on both sides. The exit code is 1 if any answer differs from the oracle's.
 """
 
 import argparse
