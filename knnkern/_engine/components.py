@@ -20,13 +20,16 @@ from knnkern._engine.tree import MAX_TREE_ROWS, plant_tree
 COMPONENT_METRICS = ("euclidean", "sqeuclidean", "cosine")
 # The numbers of components to choose from, each at most a quarter of the columns.
 WIDTHS = (32, 64, 96, 128)
-FIT_ROWS, FIT_ROUNDS = 2048, 2
+FIT_ROWS = 2048
 # These bound the fit's memory, and leave it more rows than components.
 MAX_FIT_CELLS, MAX_COLUMNS = 2**21, 2**13
 GLANCE_ROWS, TRIAL_QUERIES = 96, 16
 # The screen has to promise this share of the plain scan's time, or less.
 WORTHWHILE = 0.8
-TREE_AXES = 5
+# The share of boxes that a group of queries is assumed to reach.
+BOXES_REACHED = 0.5
+# The kernels' N_SUMS and BOX_ROWS.
+TREE_AXES, BOX_ROWS = 8, 64
 # Rows are projected in chunks of this size, and only their codes are kept.
 CHUNK_BYTES = 2**20
 # What a float32 matrix of inner products or cosines may be off by, relative to the lengths.
@@ -43,10 +46,12 @@ class Components(NamedTuple):
 
     store: Any  # the codes of the rows' projections
     basis: NDArray[Any]
-    norm: float  # at least |basis|
+    bounds: tuple[float, float]  # see `_bounds`
     metric: Metric
     first_axes: NDArray[Any]
+    first_bounds: tuple[float, float]
     tree: Any  # a store of the projections on those
+    boxes: NDArray[np.float64]  # around each BOX_ROWS of them, in the tree's order
     n_survivors: float  # rows that a typical query has to verify
 
     def find_leaves(self, queries: NDArray[Any]) -> NDArray[np.int64]:
@@ -58,12 +63,18 @@ class Components(NamedTuple):
     def for_kernels(self, queries: NDArray[Any]) -> tuple[Any, ...] | None:
         """What `Search` needs to run these queries through the screen."""
         projected = project(queries, self.basis, self.metric, 1) if len(queries) else None
-        if projected is None:
+        coarse = None if projected is None else project(queries, self.first_axes, self.metric, 1)
+        if coarse is None:
             return None
-        # No row of the basis is longer than its norm.
-        error = MATRIX_TOLERANCE * self.norm * len(self.basis) ** 0.5
-        (home,) = self.find_leaves(queries[:1])
-        return self.store, self.tree.tree_order, projected, self.norm, error, home
+        (home,) = self.tree.find_leaves(coarse[:1])
+        codes = (self.store, self.tree.tree_order, home, projected, self.bounds)
+        return (*codes, self.boxes, _padded(coarse), self.first_bounds)
+
+
+def _padded(points: NDArray[np.float32]) -> NDArray[np.float64]:
+    padded = np.zeros((*points.shape[:-1], TREE_AXES))
+    padded[..., : points.shape[-1]] = points
+    return padded
 
 
 def _products(a: NDArray[Any], b: NDArray[Any], n_threads: int, dtype: type) -> NDArray[Any]:
@@ -126,17 +137,13 @@ def _orthonormal(vectors: NDArray[Any], n_threads: int) -> NDArray[np.float64]:
 
 
 def _leading_basis(sample: NDArray[np.float32], width: int, n_threads: int) -> NDArray[np.float64]:
-    """Roughly the leading principal axes, in order, by subspace iteration."""
-    columns = np.ascontiguousarray(sample.T)
-    basis: NDArray[Any] = sample[:: len(sample) // width][:width]
+    """Roughly the leading principal axes, in order: sample rows times the covariance."""
+    weights = _products(sample[:: len(sample) // width][:width], sample, n_threads, np.float32)
+    axes = _products(weights, np.ascontiguousarray(sample.T), n_threads, np.float32)
     # A little noise keeps the vectors independent when the sample's rank is low.
-    noise = np.random.default_rng(0).random(basis.shape, np.float32) - np.float32(0.5)
-    for _ in range(FIT_ROUNDS):
-        weights = _products(basis, sample, n_threads, np.float32)
-        basis = _products(weights, columns, n_threads, np.float32)
-        basis = basis / (np.abs(basis).max(axis=1, keepdims=True) + 1e-30) + 1e-4 * noise
-        basis = _orthonormal(basis, n_threads)
-    return basis
+    noise = np.random.default_rng(0).random(axes.shape, np.float32) - np.float32(0.5)
+    axes = axes / (np.abs(axes).max(axis=1, keepdims=True) + 1e-30) + 1e-4 * noise
+    return _orthonormal(axes, n_threads)
 
 
 def _mixed(axes: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -169,6 +176,13 @@ def _norm_bound(basis: NDArray[Any]) -> float:
     return float(np.sqrt(largest)) * (1 + MATRIX_TOLERANCE)
 
 
+def _bounds(basis: NDArray[Any]) -> tuple[float, float]:
+    """The basis's norm, and the error of a row's projections relative to the row's length."""
+    norm = _norm_bound(basis)
+    # No row of the basis is longer than its norm.
+    return norm, MATRIX_TOLERANCE * norm * len(basis) ** 0.5
+
+
 def _projects_in_bytes(rows: NDArray[Any], metric: Metric) -> bool:
     return rows.itemsize == 1 and metric.name != "cosine"
 
@@ -193,9 +207,9 @@ def _time(
 ) -> float:
     n_rows, n_features = rows.shape
     projected = (n_rows + n_queries) / (3 if _projects_in_bytes(rows, metric) else 1)
-    building = costs.project(projected + 8 * FIT_ROWS, n_features, width)
+    building = costs.project(projected + 5 * FIT_ROWS, n_features, width)
     verifying = costs.verify(metric, n_survivors, n_features, rows.itemsize)
-    return building + n_queries * (costs.sweep(metric, n_rows, width) + verifying)
+    return building + n_queries * (BOXES_REACHED * costs.sweep(metric, n_rows, width) + verifying)
 
 
 def try_components(
@@ -251,10 +265,10 @@ def build_components(
 ) -> Components | None:
     kernels, in_bytes = _kernels.active, _projects_in_bytes(rows, metric)
     basis, first_axes = _narrowed(_mixed(axes), in_bytes), _narrowed(axes[:TREE_AXES], in_bytes)
-    norm = _norm_bound(basis)
+    bounds, first_bounds = _bounds(basis), _bounds(first_axes)
     sample = project(rows[:: max(1, len(rows) // FIT_ROWS)], basis, metric, n_threads)
     coarse = project(rows, first_axes, metric, n_threads)
-    if sample is None or coarse is None or not norm > 0:
+    if sample is None or coarse is None or not min(bounds + first_bounds) > 0:
         return None
     tree = kernels.Store(coarse, _EUCLIDEAN.code, _EUCLIDEAN.p, True)
     tree.fit(coarse)
@@ -274,4 +288,9 @@ def build_components(
     chunks = split(len(rows), 1 + rows.nbytes // CHUNK_BYTES, kernels.ROW_MULTIPLE)
     if not all(run_tasks(pack, chunks, n_threads)):
         return None
-    return Components(store, basis, norm, metric, first_axes, tree, n_survivors)
+    ordered, starts = coarse[tree.tree_order], np.arange(0, len(rows), BOX_ROWS)
+    sides = [extreme.reduceat(ordered, starts) for extreme in (np.minimum, np.maximum)]
+    boxes = _padded(np.stack(sides, axis=1))
+    return Components(
+        store, basis, bounds, metric, first_axes, first_bounds, tree, boxes, n_survivors
+    )

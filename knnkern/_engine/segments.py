@@ -27,6 +27,8 @@ MIN_QUERIES_TO_FIT, MIN_QUERIES_TO_KEEP_CODES = 3, 192
 # A memory map gets codes or a tree only where those are small. Otherwise it is streamed in
 # slices, which stay in the page cache while all the queries see them.
 MAX_MAPPED_CODE_BYTES, MAX_MAPPED_TREE_BYTES, SLICE_BYTES = 2**26, 2**29, 2**29
+# Few rows are each measured many times, so a one-off search converts this many cells up front.
+MAX_TIDIED_CELLS = 2**16
 # A box that proved too small is fitted again, to this many cells.
 MAX_REFIT_CELLS = 2**27
 
@@ -105,6 +107,8 @@ def build_segments(
             for start, stop in split(len(rows), -(-rows.nbytes // SLICE_BYTES))
         )
     if n_queries is not None and n_queries < MIN_QUERIES_TO_KEEP_CODES and not tree:
+        if rows.size <= MAX_TIDIED_CELLS and n_queries >= MIN_QUERIES_TO_FIT:
+            rows = _tidied(rows, settings.metric)
         store = _unpacked_store(rows, settings.metric, n_queries)
         return (_segment(store, indices),)
     segment = _segment(_built_store(rows, settings, copy, mapped, tree), indices)
@@ -168,6 +172,15 @@ def _built_store(
     if tree:
         plant_tree(store, n_threads)
     return store
+
+
+def _tidied(rows: NDArray[Any], metric: Metric) -> NDArray[Any]:
+    """The rows in a form that is measured as it lies."""
+    # Converting 64-bit integers would hide those that are out of range.
+    wide = rows.dtype.kind != "f" and rows.itemsize == 8
+    if wide or (rows.dtype == np.uint8 and metric.name != "cosine"):
+        return np.ascontiguousarray(rows)
+    return np.ascontiguousarray(rows, np.promote_types(rows.dtype, np.float32).type)
 
 
 def _is_plain(rows: NDArray[Any]) -> bool:

@@ -4,6 +4,7 @@ include "ymm.pxi"
 ISA = "avx2"
 
 cdef enum:
+    TILE_QUERIES = 4  # the dot product needs registers of its own
     NARROW_DOT_PAYS = 1
 
 cdef extern from "<immintrin.h>" nogil:

@@ -4,6 +4,7 @@ include "ymm.pxi"
 ISA = "avx_vnni"
 
 cdef enum:
+    TILE_QUERIES = 6
     NARROW_DOT_PAYS = 0
 
 cdef extern from "<immintrin.h>" nogil:

@@ -6,7 +6,6 @@ include "vectors.pxi"
 cdef enum:
     LANES = 8
     WIDE_LANES = 4
-    TILE_QUERIES = 6
     TILE_STRIPS = 2
     DOT_ROW_OFFSET = 0
 

@@ -12,7 +12,8 @@
 # to a shared sign and offset. With |x| <= |q| + T and |B| <= norm,
 #     |P(q) - P(x)| <= T * (norm + error) + 2 * error * |q|,
 # and the first paragraph goes on from there. For cosine, q and x are the normalised rows, and
-# the error is absolute, so |q| counts as 1.
+# the error is absolute, so |q| counts as 1. The same bound on a few axes, with no codes, rules
+# out a whole box of rows.
 #
 # Unequal elements. Equal values get equal codes, so the score never exceeds the true count.
 #
@@ -86,6 +87,20 @@ cdef int encode_projected(
     return 0
 
 
+cdef double box_limit(
+    const Screen* axes, const Ruler* ruler, double length, double distance
+) noexcept nogil:
+    """The squared distance, on these few projections, within which a row could count."""
+    cdef Probe probe
+    probe.nearest, probe.offset, probe.exact = 0, 0, False
+    return score_limit(axes, ruler, &probe, projection_slack(axes, length), distance)
+
+
+cdef inline double projection_slack(const Screen* s, double length) noexcept nogil:
+    # The last term is for projections that underflow float32.
+    return (2 * s.error * length + 1e-40) * s.scale
+
+
 cdef inline double margin(const Ruler* ruler) noexcept nogil:
     return (ruler.n_features + 64) * 16 * DBL_EPSILON
 
@@ -113,8 +128,7 @@ cdef double slack_of(const Screen* s, const Ruler* ruler, const Probe* probe) no
         slack += own * reach + length * rows + tile_margin(s, ruler) * length * reach
         return slack + margin(ruler) * length * (probe.centre_length + reach + rows)
     if s.error:
-        # The last term is for projections that underflow float32.
-        slack += (2 * s.error * probe.length + 1e-40) * s.scale
+        slack += projection_slack(s, probe.length)
     if ruler.metric == COSINE:
         slack += margin(ruler) * s.scale  # codes come from a product, not the quotient
     if s.precision == BYTES:

@@ -7,6 +7,7 @@
 # the verified neighbours at the end, and a query whose guess was too low is searched again.
 
 cdef enum:
+    BOX_ROWS = 64  # a whole number of panels on every level
     MIN_CANDIDATES = 1024  # a query's buffer; it also holds four times k
     # A full buffer is noticed only after a panel or a leaf, and is then padded by a vector.
     OVERSHOOT = PANEL_ROWS + LEAF_ROWS + LANES
@@ -33,6 +34,10 @@ cdef struct Components:
     Screen screen
     Codes codes
     Rows queries  # projected
+    # On the first N_SUMS axes: the least, then the greatest values of each BOX_ROWS positions.
+    Screen axes
+    const double* boxes
+    const double* points  # the queries
 
 cdef struct Query:
     Py_ssize_t number, place  # among all the queries, and in this run
@@ -40,6 +45,7 @@ cdef struct Query:
     Probe probe
     double slack
     double limit  # on scores, for the tile
+    double box_limit
     double guess
     bint guessing
     int32_t key_limit
@@ -115,6 +121,8 @@ cdef void refresh(const Worker* w, Query* q) noexcept nogil:
     cdef double distance = q.best.limit
     q.limit = INFINITY if distance == INFINITY else limit_at(w, q, distance)
     q.key_limit = key_of(w.screen.precision, q.limit)
+    if w.screen.error:
+        q.box_limit = box_limit(&w.components.axes, &w.ruler, q.probe.length, distance)
     if w.in_order and q.best.n_sorted == w.k and (q.slack == 0 or distance == q.probe.nearest):
         q.limit = limit_at(w, q, nextafter(distance, -INFINITY))
     apply_guess(w, q)

@@ -191,20 +191,25 @@ cdef inline bint narrow_to_bytes(const cell* cells, Py_ssize_t n, uint8_t* out) 
 def copy_as_bytes(cnp.ndarray source, cnp.ndarray target):
     """Fill the uint8 `target` from `source`; stop and return False at a value that is no byte."""
     cdef Rows rows = describe(source)
-    cdef Py_ssize_t row = 0, width = rows.n_features
+    cdef Py_ssize_t row = 0, width = rows.n_features, left = rows.n * width
     cdef uint8_t* out = <uint8_t*>address(target)
     cdef Buffer buffer = Buffer(NULL, 0)
     cdef double* scratch = <double*>reserve(&buffer, width * sizeof(double))
     cdef bint lossless = True
     if rows.plain and rows.dtype >= F32 and rows.row_stride == width * rows.itemsize:
-        rows.n, width = 1, rows.n * width
+        # Cut the run of cells anew, into rows of a size that suits the prefetcher.
+        left, width = rows.n * width, 512 // rows.itemsize
+        rows.row_stride, rows.n_features = 512, width
     with nogil:
-        while lossless and row < rows.n:
+        while lossless and left:
+            width = min(width, left)
+            prefetch_row(&rows, row + 8)
             if holds(&rows, F32):
                 lossless = narrow_to_bytes(<const float*>row_at(&rows, row), width, out)
             else:
                 lossless = narrow_to_bytes(as_doubles(&rows, row, scratch), width, out)
             out += width
+            left -= width
             row += 1
     release(&buffer, 1)
     return lossless

@@ -36,6 +36,38 @@ cdef int load_group(Worker* w, Query** group, Py_ssize_t n_left) noexcept nogil:
     return n
 
 
+cdef inline bint reaches(const Components* components, const Query* q, size_t box) noexcept nogil:
+    cdef const vf64* point = <const vf64*>(components.points + q.place * N_SUMS)
+    cdef const vf64* low = <const vf64*>(components.boxes + 2 * box * N_SUMS)
+    cdef vf64 gap, total = splat_f64(0)
+    cdef int i
+    for i in range(SUM_VECTORS):
+        gap = max_f64(max_f64(low[i] - point[i], point[i] - low[SUM_VECTORS + i]), splat_f64(0))
+        total = fma_f64(gap, gap, total)
+    return fold_f64(total) <= q.box_limit
+
+
+cdef inline Py_ssize_t next_hit(
+    Worker* w, Query** group, int n, Py_ssize_t panel, Py_ssize_t stop
+) noexcept nogil:
+    """`sweep`, skipping the boxes of principal components that no query of the group reaches."""
+    cdef Py_ssize_t box, end, hit, per_box = BOX_ROWS // PANEL_ROWS
+    cdef int slot
+    if not w.screen.error:
+        return sweep(&w.tile, &w.screen, panel, stop)
+    while panel < stop:
+        box = panel // per_box
+        end = min(stop, (box + 1) * per_box)
+        for slot in range(n):
+            if reaches(w.components, group[slot], box):
+                hit = sweep(&w.tile, &w.screen, panel, end)
+                if hit < end:
+                    return hit
+                break
+        panel = end
+    return stop
+
+
 cdef int sweep_stretch(
     Worker* w, Query** batch, Py_ssize_t n_queries, const Stretch* stretch
 ) except -1 nogil:
@@ -46,7 +78,7 @@ cdef int sweep_stretch(
     cdef Query* q
     while done < n_queries:
         n = load_group(w, batch + done, n_queries - done)
-        panel = sweep(&w.tile, &w.screen, stretch.first_panel, stretch.stop_panel)
+        panel = next_hit(w, batch + done, n, stretch.first_panel, stretch.stop_panel)
         while panel < stretch.stop_panel:
             first = panel * panel_rows
             real = first_lanes(stretch.n_rows - first)
@@ -59,7 +91,7 @@ cdef int sweep_stretch(
                 if q.count >= q.tighten_at:
                     tighten(w, q)
                     set_limit(&w.tile, &w.screen, slot, q.limit)
-            panel = sweep(&w.tile, &w.screen, panel + 1, stretch.stop_panel)
+            panel = next_hit(w, batch + done, n, panel + 1, stretch.stop_panel)
         done += n
         spend(&w.pacer, n * sweep_time(
             &w.screen, (stretch.stop_panel - stretch.first_panel) * panel_rows

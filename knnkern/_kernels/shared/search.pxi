@@ -3,6 +3,8 @@
 cdef enum:
     MAX_BATCH = 512  # queries that share one pass over the rows
     BATCH_BYTES = 24 << 20  # for their codes, candidates and neighbours
+    MAX_SPARE_SETS = 16
+    MAX_SPARE_BYTES = 8 << 20  # a set, most of which is never touched
     MAX_PANEL_BYTES = 37 << 20
     # Packing a row costs about as much as measuring it for this many queries.
     QUERIES_TO_PACK = 3
@@ -12,6 +14,33 @@ cdef enum:
 cpdef enum Route:
     # The planner picks one of the first two. The others allow one route only, for tests.
     PREFER_TREE, PREFER_SCAN, ONLY_BYTES, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
+
+
+# Fresh pages cost more than a small search does, so modest scratch is kept for the next call.
+# The GIL guards it.
+cdef Buffer spare_scratch[MAX_SPARE_SETS][N_BUFFERS]
+cdef int n_spare_sets = 0
+
+
+cdef void borrow_scratch(Buffer* buffers) noexcept:
+    global n_spare_sets
+    if n_spare_sets:
+        n_spare_sets -= 1
+        memcpy(buffers, spare_scratch[n_spare_sets], sizeof(spare_scratch[0]))
+    else:
+        memset(buffers, 0, sizeof(spare_scratch[0]))
+
+
+cdef void return_scratch(Buffer* buffers) noexcept:
+    global n_spare_sets
+    cdef Py_ssize_t i, size = 0
+    for i in range(N_BUFFERS):
+        size += buffers[i].size
+    if size > MAX_SPARE_BYTES or n_spare_sets == MAX_SPARE_SETS:
+        release(buffers, N_BUFFERS)
+    else:
+        memcpy(spare_scratch[n_spare_sets], buffers, sizeof(spare_scratch[0]))
+        n_spare_sets += 1
 
 
 cdef int search_segment(
@@ -51,13 +80,20 @@ cdef int search_segment(
     return scan_directly(w, batch, n, start, stop)
 
 
+cdef Screen projecting(Screen s, double norm, double error) noexcept:
+    s.norm_factor, s.error = 1 / (norm + error), error
+    return s
+
+
 cdef Components read_components(tuple components) except *:
     cdef Components read
-    store, order, projected, norm, error, home = components
+    store, order, home, projected, bounds, boxes, points, axes_bounds = components
     cdef const Shelf* shelf = &(<Store?>store).shelf
-    read.screen, read.queries = shelf.screens[<int>BYTES], describe(projected)
-    read.screen.norm_factor, read.screen.error = 1 / (norm + error), error
+    read.screen = projecting(shelf.screens[<int>BYTES], bounds[0], bounds[1])
+    read.axes = projecting(shelf.screens[<int>DOUBLES], axes_bounds[0], axes_bounds[1])
+    read.axes.scale, read.queries = 1, describe(projected)
     read.codes = Codes(shelf.codes, shelf.biases, <const int32_t*>address(order), home)
+    read.boxes, read.points = <const double*>address(boxes), <const double*>address(points)
     return read
 
 
@@ -125,13 +161,13 @@ cdef class Search(Cancellable):
         cdef Query** batch
         cdef Py_ssize_t batch_size = 0
         cdef Components projection
-        memset(w.buffers, 0, sizeof(w.buffers))
         w.queries, w.mask = describe(self.queries), <const uint8_t*>address(self.mask)
         w.k, w.work, w.pacer = self.k + (own != NULL), 0, Pacer(0, 0, &self.cancelled)
         w.components = NULL
         if components is not None:
             projection = read_components(components)
             w.components = &projection
+        borrow_scratch(w.buffers)
         try:
             store.prepare(&w.ruler, &w.buffers[RULER_BUFFER])
             segments = <Segment*>reserve(&w.buffers[SEGMENT_BUFFER], n_segments * sizeof(Segment))
@@ -185,7 +221,7 @@ cdef class Search(Cancellable):
         finally:
             for i in range(batch_size):
                 free(queries[i].best.items)
-            release(w.buffers, N_BUFFERS)
+            return_scratch(w.buffers)
         return 0
 
 
