@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import knnkern
+from knnkern import _kernels
 from knnkern._engine import memory as limits
 from knnkern._engine import snapshot, threads
 from tests import hostile
@@ -31,10 +32,12 @@ def collect_garbage():
 def traced():
     """Gives the bytes that the block left allocated, and the most that it held."""
     memory = SimpleNamespace()
+    _kernels.active.release_scratch()
     tracemalloc.start()
     try:
         yield memory
         collect_garbage()
+        _kernels.active.release_scratch()
         memory.kept, memory.peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

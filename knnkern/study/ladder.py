@@ -48,7 +48,7 @@ def _measure_metric(study: Study, title: str) -> dict[str, Record]:
 
     @functools.lru_cache(maxsize=1)  # The matrix rungs all train alike.
     def trained(train: Any) -> tuple[Record, Any]:
-        return repeat(functools.partial(train, data.X_train, metric), seconds / 8)
+        return repeat(functools.partial(train, data.X_train, metric), seconds / 3)
 
     rows: dict[str, Record] = {}
     for name, method in methods().items():

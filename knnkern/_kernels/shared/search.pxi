@@ -3,8 +3,6 @@
 cdef enum:
     MAX_BATCH = 512  # queries that share one pass over the rows
     BATCH_BYTES = 24 << 20  # for their codes, candidates and neighbours
-    MAX_SPARE_SETS = 16
-    MAX_SPARE_BYTES = 8 << 20  # a set, most of which is never touched
     MAX_PANEL_BYTES = 37 << 20
     # Packing a row costs about as much as measuring it for this many queries.
     QUERIES_TO_PACK = 3
@@ -14,33 +12,6 @@ cdef enum:
 cpdef enum Route:
     # The planner picks one of the first two. The others allow one route only, for tests.
     PREFER_TREE, PREFER_SCAN, ONLY_BYTES, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
-
-
-# Fresh pages cost more than a small search does, so modest scratch is kept for the next call.
-# The GIL guards it.
-cdef Buffer spare_scratch[MAX_SPARE_SETS][N_BUFFERS]
-cdef int n_spare_sets = 0
-
-
-cdef void borrow_scratch(Buffer* buffers) noexcept:
-    global n_spare_sets
-    if n_spare_sets:
-        n_spare_sets -= 1
-        memcpy(buffers, spare_scratch[n_spare_sets], sizeof(spare_scratch[0]))
-    else:
-        memset(buffers, 0, sizeof(spare_scratch[0]))
-
-
-cdef void return_scratch(Buffer* buffers) noexcept:
-    global n_spare_sets
-    cdef Py_ssize_t i, size = 0
-    for i in range(N_BUFFERS):
-        size += buffers[i].size
-    if size > MAX_SPARE_BYTES or n_spare_sets == MAX_SPARE_SETS:
-        release(buffers, N_BUFFERS)
-    else:
-        memcpy(spare_scratch[n_spare_sets], buffers, sizeof(spare_scratch[0]))
-        n_spare_sets += 1
 
 
 cdef int search_segment(
