@@ -15,7 +15,7 @@ test: $(VENV)/with-test
 lint: $(VENV)/with-test
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
-	$(VENV)/bin/cython-lint $(CYTHON_SOURCES)
+	PATH="$(abspath $(VENV))/bin:$$PATH" cython-lint $(CYTHON_SOURCES)
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
