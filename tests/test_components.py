@@ -109,3 +109,17 @@ def test_searches_that_run_while_it_is_built():
 def test_the_norm_of_any_basis_is_bounded(kind, dtype):
     basis = hostile.cast(40 * hostile.make(4, kind, (32, 200), 0)[0], dtype)
     assert components._norm_bound(basis) >= np.linalg.norm(basis.astype(np.float64), 2)
+
+
+def test_a_box_at_exactly_the_radius_is_not_skipped(isa):
+    """Boxes of equal rows far from the origin leave nothing but the margin for rounding."""
+    rng = np.random.default_rng(3)
+    points, queries = np.split(1e5 + rng.normal(size=(40, 4)), [20])
+    data = np.repeat(points, 64, axis=0)
+    matrix = oracle.distances(queries, data)
+    with forced("components"):
+        index = knnkern.Index(data, algorithm="brute")
+        for query, line in zip(queries, matrix, strict=True):
+            for radius in line[::64]:
+                assert_same(index.search_radius([query], radius), oracle.within(line[None], radius))
+    assert first_components(index)
