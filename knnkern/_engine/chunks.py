@@ -22,12 +22,17 @@ def for_chunks(function: Callable[[int, int], None], rows: NDArray[Any], n_threa
     run_tasks(lambda chunk: function(*chunk), chunks, n_threads)
 
 
+def spaced_sample(rows: NDArray[Any], size: int) -> NDArray[Any]:
+    """A view of evenly spaced rows: all of them, or from `size` to twice as many."""
+    return rows[:: max(1, len(rows) // size)]
+
+
 def as_bytes_if_lossless(rows: NDArray[Any], n_threads: int) -> NDArray[Any]:
     """Pixels often come as floats. As bytes they are smaller, faster and their own codes."""
     if rows.dtype == np.uint8:
         return rows
     copy_as_bytes = _kernels.active.copy_as_bytes
-    sample = rows[:: max(1, len(rows) // 16)]
+    sample = spaced_sample(rows, 16)
     if not copy_as_bytes(sample, np.empty(sample.shape, np.uint8)):
         return rows
     narrowed = np.empty(rows.shape, np.uint8)

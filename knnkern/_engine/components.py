@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from knnkern import _kernels
 from knnkern._engine import costs
+from knnkern._engine.chunks import spaced_sample
 from knnkern._engine.matrices import fill_matrix
 from knnkern._engine.metrics import Metric, resolve_metric
 from knnkern._engine.threads import run_tasks, split
@@ -100,7 +101,7 @@ def project(
 
 
 def _centred_sample(rows: NDArray[Any], size: int, metric: Metric) -> NDArray[np.float32] | None:
-    sample = rows[:: max(1, len(rows) // size)][:size]
+    sample = spaced_sample(rows, size)[:size]
     if not 1 / SAFE_MAGNITUDE < max(float(sample.max()), -float(sample.min())) < SAFE_MAGNITUDE:
         return None
     sample = sample.astype(np.float32, order="C")
@@ -232,7 +233,7 @@ def try_components(
     if sample is None:
         return None
     basis = _leading_basis(sample, widths[-1], n_threads)
-    trial = trial[:: max(1, len(trial) // TRIAL_QUERIES)]
+    trial = spaced_sample(trial, TRIAL_QUERIES)
     limits = find_limits(trial)
     squares = {"euclidean": limits**2, "sqeuclidean": limits, "cosine": 2 * limits}[metric.name]
     others = rows[len(rows) // (2 * FIT_ROWS) :: len(rows) // FIT_ROWS]
@@ -266,7 +267,7 @@ def build_components(
     kernels, in_bytes = _kernels.active, _projects_in_bytes(rows, metric)
     basis, first_axes = _narrowed(_mixed(axes), in_bytes), _narrowed(axes[:TREE_AXES], in_bytes)
     bounds, first_bounds = _bounds(basis), _bounds(first_axes)
-    sample = project(rows[:: max(1, len(rows) // FIT_ROWS)], basis, metric, n_threads)
+    sample = project(spaced_sample(rows, FIT_ROWS), basis, metric, n_threads)
     coarse = project(rows, first_axes, metric, n_threads)
     if sample is None or coarse is None or not min(bounds + first_bounds) > 0:
         return None

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from knnkern import _kernels
 from knnkern._engine import costs
 from knnkern._engine.chunks import as_bytes_if_lossless
-from knnkern._engine.memory import memory_map_of
+from knnkern._engine.memory import is_plain, memory_map_of
 from knnkern._engine.metrics import Metric
 from knnkern._engine.threads import resolve_threads, run_tasks, split
 
@@ -37,7 +37,7 @@ def fill_matrix(
         if narrowed.dtype == np.uint8:
             data = narrowed if data is queries else as_bytes_if_lossless(data, n_threads)
             queries = narrowed
-    direct = out.dtype.isnative and out.flags.aligned and out.strides[1] == out.itemsize
+    direct = is_plain(out)
     matrix = _kernels.active.Matrix(queries, data, metric.code, metric.p)
 
     def fill(block: tuple[int, int, int, int]) -> None:

@@ -1,4 +1,4 @@
-"""What fits in memory, and what must stay on disk."""
+"""What fits in memory, and how an array lies in it."""
 
 import functools
 import mmap
@@ -25,6 +25,11 @@ def check_fits(n_bytes: float, what: str, mend: str) -> None:
             f"{what} would need {n_bytes / 1e9:,.1f} GB, and there are "
             f"{total_memory() / 1e9:,.1f} GB of memory; {mend}"
         )
+
+
+def is_plain(rows: NDArray[Any]) -> bool:
+    """Whether kernels can read and write the rows as they lie."""
+    return rows.dtype.isnative and rows.flags.aligned and rows.strides[1] == rows.itemsize
 
 
 def memory_map_of(array: NDArray[Any]) -> mmap.mmap | None:

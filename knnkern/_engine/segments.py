@@ -9,7 +9,7 @@ from knnkern import _kernels
 from knnkern._engine import costs
 from knnkern._engine.chunks import as_bytes_if_lossless, for_chunks
 from knnkern._engine.components import Components
-from knnkern._engine.memory import memory_map_of
+from knnkern._engine.memory import is_plain, memory_map_of
 from knnkern._engine.metrics import Metric
 from knnkern._engine.threads import resolve_threads, split
 from knnkern._engine.tree import (
@@ -145,7 +145,7 @@ def _built_store(
     rows = source if mapped else as_bytes_if_lossless(source, n_threads)
     if rows is not source:
         source = rows
-    elif copy or not (mapped or _is_plain(source)):
+    elif copy or not (mapped or is_plain(source)):
         rows = np.empty(source.shape, source.dtype.newbyteorder("="))
     store = kernels.Store(rows, metric.code, metric.p, True)
     store.fit(source)
@@ -181,7 +181,3 @@ def _tidied(rows: NDArray[Any], metric: Metric) -> NDArray[Any]:
     if wide or (rows.dtype == np.uint8 and metric.name != "cosine"):
         return np.ascontiguousarray(rows)
     return np.ascontiguousarray(rows, np.promote_types(rows.dtype, np.float32).type)
-
-
-def _is_plain(rows: NDArray[Any]) -> bool:
-    return rows.dtype.isnative and rows.flags.aligned and rows.strides[1] == rows.itemsize

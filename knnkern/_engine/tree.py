@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from knnkern import _kernels
 from knnkern._engine import costs
+from knnkern._engine.chunks import spaced_sample
 from knnkern._engine.metrics import Metric
 from knnkern._engine.threads import run_tasks, split
 
@@ -70,7 +71,7 @@ def _grow(
 def rows_visited(store: Any) -> float:
     """How many rows a search of this store's tree scores, for a query like its rows."""
     kernels = _kernels.active
-    queries = store.rows[:: max(1, len(store.rows) // TRIAL_QUERIES)]
+    queries = spaced_sample(store.rows, TRIAL_QUERIES)
     k = min(TRIAL_K, len(store.rows))
     search = kernels.Search(((store, 0, None, None),), queries, k, kernels.Route.PREFER_TREE)
     search.run_all()
@@ -91,7 +92,7 @@ def tree_pays(rows: NDArray[Any], metric: Metric, n_queries: int) -> bool:
         return False
     if n_features <= SURE_COLUMNS:
         return True
-    sample = _kernels.active.Store(rows[:: max(1, n_rows // TRIAL_ROWS)], metric.code, metric.p)
+    sample = _kernels.active.Store(spaced_sample(rows, TRIAL_ROWS), metric.code, metric.p)
     sample.fit(sample.rows)
     plant_tree(sample, 1)
     visited = rows_visited(sample)

@@ -71,7 +71,7 @@ cdef struct Worker:
     Py_ssize_t k, capacity, interval, rows_seen
     Py_ssize_t* chosen
     double* distances
-    double work  # rows scored plus rows verified, weighted by their cost, for planning
+    double rows_visited  # in trees, for planning
     Pacer pacer
     Buffer[N_BUFFERS] buffers
 
@@ -163,8 +163,7 @@ cdef int begin_screen(
     w.is_sharp = w.ruler.metric != MINKOWSKI and not screen.error
     w.tile.n_words, w.tile.keep_all = w.screen.n_words, False
     cdef Py_ssize_t room = round_up(min(w.capacity, shelf.rows.n) + OVERSHOOT, 16)
-    # An odd number of cache lines keeps the tile's queries from evicting each other.
-    cdef Py_ssize_t code_bytes = w.screen.code_bytes + CACHE_LINE * (w.screen.code_bytes % 512 == 0)
+    cdef Py_ssize_t code_bytes = query_stride(screen)
     cdef char* codes = <char*>reserve(&w.buffers[CODE_BUFFER], n_buffers * code_bytes)
     cdef Py_ssize_t* rows = <Py_ssize_t*>reserve(
         &w.buffers[CANDIDATE_BUFFER], n_buffers * room * (sizeof(Py_ssize_t) + sizeof(int32_t))

@@ -189,7 +189,7 @@ cdef int fill_by_tiles(
         s.lowest, s.highest = -INFINITY, INFINITY
     memset(&f.tile, 0, sizeof(Tile))
     f.tile.keep_all = True
-    cdef Py_ssize_t code_bytes = s.code_bytes + CACHE_LINE * (s.code_bytes % 512 == 0)
+    cdef Py_ssize_t code_bytes = query_stride(s)
     cdef Py_ssize_t batch = min(stop - start, max(1, min(2048, MATRIX_BYTES // code_bytes)))
     cdef Py_ssize_t stretch_bytes = min(s.n_words, STRETCH_WORDS[<int>precision]) * s.word_bytes
     cdef Py_ssize_t block_rows = s.panel_rows * max(1, min(

@@ -133,7 +133,8 @@ cdef class Search(Cancellable):
         cdef Py_ssize_t batch_size = 0
         cdef Components projection
         w.queries, w.mask = describe(self.queries), <const uint8_t*>address(self.mask)
-        w.k, w.work, w.pacer = self.k + (own != NULL), 0, Pacer(0, 0, &self.cancelled)
+        w.k, w.pacer = self.k + (own != NULL), Pacer(0, 0, &self.cancelled)
+        w.rows_visited = 0
         w.components = NULL
         if components is not None:
             projection = read_components(components)
@@ -188,7 +189,7 @@ cdef class Search(Cancellable):
                             own[j] if own else -1, &w.buffers[SORT_BUFFER],
                         )
                     start += n
-            self.rows_visited += w.work
+            self.rows_visited += w.rows_visited
         finally:
             for i in range(batch_size):
                 free(queries[i].best.items)

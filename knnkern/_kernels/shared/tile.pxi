@@ -236,5 +236,10 @@ cdef inline Py_ssize_t sweep(
     return sweep_with(<vu64*>NULL, tile, s, panel, stop)
 
 
+cdef inline Py_ssize_t query_stride(const Screen* s) noexcept nogil:
+    # An odd number of cache lines keeps the tile's queries from evicting each other.
+    return s.code_bytes + CACHE_LINE * (s.code_bytes % 512 == 0)
+
+
 cdef inline Py_ssize_t panels_per_block(const Screen* s) noexcept nogil:
     return max(1, BLOCK_BYTES // (packed_bytes(s, 1) + s.panel_rows * <int>sizeof(int32_t)))

@@ -19,7 +19,7 @@ cdef int visit_leaf(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 nog
     cdef Worker* w = walk.worker
     cdef Query* q = walk.query
     cdef Py_ssize_t first = start - start % LANES
-    w.work += stop - start
+    w.rows_visited += stop - start
     while first < stop:
         w.tile.strips = walk.tree.strips + first // LANES * w.screen.strip_bytes
         if sweep(&w.tile, &w.screen, 0, 1) == 0:
@@ -51,7 +51,7 @@ cdef int visit_twins(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 no
             collect(w, q, 0, 1 << lane, start - lane, walk.tree.order, NULL)
             n_wanted -= q.count - count
             start += 1
-            w.work += 1
+            w.rows_visited += 1
             keep_up(w, q)
     return 0
 
@@ -85,7 +85,7 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
     cdef const Shelf* shelf = w.segment.shelf
     cdef Py_ssize_t i, j, n = shelf.rows.n_features
     cdef const float* box = shelf.tree.box
-    cdef double score, work
+    cdef double score, visited
     cdef Walk walk
     begin_screen(w, &shelf.screens[<int>SINGLES], batch, n_queries, 1)
     w.in_order, w.rows_seen, w.tile.single = False, shelf.rows.n, True
@@ -97,7 +97,7 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
         walk.query = batch[i]
         begin_query(w, batch[i])
         batch[i].tighten_at = min(w.k, w.capacity)
-        score, work = 0, w.work
+        score, visited = 0, w.rows_visited
         for j in range(n):
             walk.gaps[j] = max(0, <double>box[j] - walk.code[j], <double>walk.code[j] - box[n + j])
             score = widen_gap(w.screen.norm, score, 0, walk.gaps[j])
@@ -107,5 +107,5 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
             drain(w, batch[i])
             if not guessed_wrong(w, batch[i]):
                 break
-        spend(&w.pacer, (w.work - work) * (1 + n / 16))
+        spend(&w.pacer, (w.rows_visited - visited) * (1 + n / 16))
     return take_unfinished(w, batch, n_queries)
