@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv.
 VENV := .venv
 PYTHON := $(VENV)/bin/python
-CYTHON_SOURCES := $(shell find knnkern -name '*.pyx' -o -name '*.pxi')
+CYTHON_SOURCES := $(shell find knnkern -name '*.pyx' -o -name '*.px[id]')
 SOURCES := pyproject.toml setup.py $(CYTHON_SOURCES) $(shell find knnkern -name '*.h')
 
 .PHONY: study test lint fuzz sanitize test-neon check-install bench bench-compare

@@ -31,6 +31,7 @@ GNU_FLAGS = [
     # Kernels specialise by passing constants to inline functions.
     "-DCYTHON_INLINE=inline __attribute__((always_inline))",
 ]
+MSVC_FLAGS = ["/FIwindows.h", "/Dsched_yield=SwitchToThread"]
 
 
 def kernel(level, vector_bytes=0, flags=()):
@@ -59,6 +60,7 @@ def extensions():
             raise SystemExit(f"KNNKERN_BUILD_ISAS may name {', '.join(['portable', *levels])}")
         levels = {name: level for name, level in levels.items() if name in names}
     yield Extension("knnkern._kernels.cpu", [str(KERNELS / "cpu.pyx")], include_dirs=[str(KERNELS)])
+    yield Extension("knnkern._kernels.pool", [str(KERNELS / "pool.pyx")])
     yield kernel("portable")
     for level, (vector_bytes, flags) in levels.items():
         yield kernel(level, vector_bytes, flags)
@@ -73,10 +75,10 @@ class BuildExtensions(build_ext):
         # because cythonize drops it.
         for extension in self.extensions:
             extension.optional = extension.name.rpartition(".")[2] in X86_LEVELS | ARM_LEVELS
-        if self.compiler.compiler_type != "msvc":
-            tuning = ["-O1", "-g1"] if self.debug else ["-O3", "-g0"]
-            for extension in self.extensions:
-                extension.extra_compile_args[:0] = tuning + GNU_FLAGS
+        flags = (["-O1", "-g1"] if self.debug else ["-O3", "-g0"]) + GNU_FLAGS
+        for extension in self.extensions:
+            is_msvc = self.compiler.compiler_type == "msvc"
+            extension.extra_compile_args[:0] = MSVC_FLAGS if is_msvc else flags
         super().build_extensions()
 
 

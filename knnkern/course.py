@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.validation import as_matrix, check_k
 from knnkern._engine.voting import majority_vote, nearest_in_matrix
-from knnkern.index import Index
+from knnkern.index import PatientIndex
 from knnkern.pairwise import pairwise_distances
 
 __all__ = ["KNN", "KNearestNeighbor"]
@@ -21,7 +21,7 @@ class _Classifier:
 
     X_train: NDArray[Any]
     y_train: NDArray[Any]
-    _index: Index
+    _index: PatientIndex
 
     def _store(self, X: ArrayLike, y: ArrayLike, metric: str) -> None:
         rows, labels = as_matrix(X, "X"), np.asarray(y)
@@ -41,7 +41,7 @@ class _Classifier:
                 "y has missing labels, or mixes labels that cannot be ordered; "
                 "drop those rows, or convert every label to one type"
             )
-        self._index = Index(rows, metric=metric)
+        self._index = PatientIndex(rows, metric=metric)
         self.X_train, self.y_train, self._classes, self._codes = rows, labels, classes, codes
 
     def _check_trained(self) -> None:

@@ -1,20 +1,19 @@
 """Exact nearest-neighbour search."""
 
-import contextlib
 import os
 import threading
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from knnkern._engine import storage
+from knnkern._engine import costs, storage
 from knnkern._engine.cuda.snapshot import CudaSnapshot
 from knnkern._engine.memory import check_fits
 from knnkern._engine.metrics import resolve_metric
-from knnkern._engine.neighbors import Flat, Nearest, concatenate
-from knnkern._engine.searching import NEIGHBOR_BYTES, Request, check_result_fits
+from knnkern._engine.neighbors import Flat, Nearest
+from knnkern._engine.planning import NEIGHBOR_BYTES
+from knnkern._engine.searching import Request, check_result_fits, join
 from knnkern._engine.segments import Settings
 from knnkern._engine.snapshot import Snapshot
 from knnkern._engine.threads import check_threads
@@ -84,6 +83,8 @@ class Index:
     (array([[0., 5.]]), array([[1, 0]]))
     """
 
+    _expected_queries = costs.EXPECTED_QUERIES
+
     def __init__(
         self,
         data: ArrayLike,
@@ -95,7 +96,7 @@ class Index:
         device: str = "cpu",
     ) -> None:
         settings = _settings(metric, p, algorithm, n_threads)
-        self._snapshot = _snapshot_type(device).build(data, settings, copy)
+        self._snapshot = _snapshot_type(device).build(data, settings, copy, self._expected_queries)
         self._parameters: dict[str, Any] = {
             "metric": metric,
             "p": float(p),
@@ -150,12 +151,7 @@ class Index:
         snapshot = self._snapshot
         if mask is None and rows is None and queries is not None and not progress:
             return snapshot.find_plainly(snapshot.read(queries, "queries"), k)
-        with _requests(snapshot, queries, k, None, mask, rows, progress) as requests:
-            parts = [snapshot.find_nearest(request) for request in requests]
-        if len(parts) == 1:
-            return parts[0]
-        distances, indices = zip(*parts, strict=True)
-        return np.concatenate(distances), np.concatenate(indices)
+        return _find(snapshot, queries, k, None, mask, rows, progress)
 
     def search_radius(
         self,
@@ -192,12 +188,11 @@ class Index:
             raise ValueError("radius must be a number, or one for each query; got None")
         if max_neighbors is not None:
             max_neighbors = check_k(max_neighbors, None, "max_neighbors")
-        with _requests(snapshot, queries, max_neighbors, radius, mask, rows, progress) as requests:
-            parts: list[Flat] = []
-            for request in requests:
-                parts.append(snapshot.find_flat(request))
-                check_result_fits(sum(len(part[0]) for part in parts))
-        return concatenate(parts)
+        if mask is None and rows is None and queries is not None and not progress:
+            matrix = snapshot.read(queries, "queries")
+            radii = as_radii(radius, len(matrix), snapshot.settings.metric.name)
+            return snapshot.find_plainly(matrix, max_neighbors, radii)
+        return _find(snapshot, queries, max_neighbors, radius, mask, rows, progress)
 
     def add(self, rows: ArrayLike) -> NDArray[np.int64]:
         """Copy rows into the index, and return their indices. None is given out twice.
@@ -276,8 +271,13 @@ class Index:
         )
 
 
-@contextlib.contextmanager
-def _requests(
+class PatientIndex(Index):
+    """An Index that builds nothing until queries repay it, for a `fit` that few may follow."""
+
+    _expected_queries = 0
+
+
+def _find(
     snapshot: Snapshot | CudaSnapshot,
     queries: ArrayLike | None,
     k: int | None,
@@ -285,8 +285,8 @@ def _requests(
     mask: ArrayLike | None,
     rows: ArrayLike | None,
     progress: bool,
-) -> Iterator[Iterator[Request]]:
-    """Check a search's arguments, and give a request for each piece of its queries."""
+) -> Any:
+    """Check a search's arguments, and search for each piece of its queries."""
     own = None
     if queries is None:
         own = (
@@ -304,7 +304,7 @@ def _requests(
     n_allowed = snapshot.shape[0] if allowed is None else snapshot.count_allowed(allowed)
     radii = None
     if radius is not None:
-        radii = as_radii(radius, n_queries, snapshot.settings.metric.name == "inner_product")
+        radii = as_radii(radius, n_queries, snapshot.settings.metric.name)
     else:
         finds_self = own is not None and (allowed is None or bool(allowed[own].any()))
         among = ("other " if finds_self else "") + ("rows" if mask is None else "rows in the mask")
@@ -312,22 +312,24 @@ def _requests(
         check_fits(n_queries * k * NEIGHBOR_BYTES, "the result", "lower k, or search in pieces")
     selective = n_allowed < SELECTIVE_SHARE * snapshot.shape[0]
 
-    def cut(advance: Any) -> Iterator[Request]:
-        start = 0
+    def find(advance: Any) -> Any:
+        parts, start = [], 0
         for piece in pieces:
-            some = slice(start, start + len(piece))
+            request = Request(piece, k, radii, allowed, own, selective, advance)
+            if len(piece) < n_queries:
+                request = request.part(slice(start, start + len(piece)), piece)
             start += len(piece)
-            its_radii = None if radii is None else radii[some]
-            its_own = None if own is None else own[some]
-            yield Request(piece, k, its_radii, allowed, its_own, selective, advance)
+            parts.append(snapshot.find(request))
+            if radii is not None:
+                check_result_fits(sum(len(part[0]) for part in parts))
+        return join(parts)
 
     if not progress:
-        yield cut(None)
-        return
+        return find(None)
     from tqdm.auto import tqdm  # slow to import
 
     with tqdm(total=n_queries, unit=" queries", unit_scale=True) as bar:
-        yield cut(bar.update)
+        return find(bar.update)
 
 
 def search(

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from knnkern import _kernels
 from knnkern._engine.chunks import check_all
 from knnkern._engine.matrices import fill_matrix
 from knnkern._engine.memory import check_fits
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.threads import check_threads
-from knnkern._engine.validation import naming_bad_values, read_rows
+from knnkern._engine.validation import name_bad_value, read_rows
 
 
 def pairwise_distances(
@@ -56,8 +57,10 @@ def pairwise_distances(
         # A bad value must not leave the caller's array half overwritten.
         check_all(left, "queries", n_threads)
         check_all(right, "data", n_threads)
-    with naming_bad_values((left, "queries", 0), (right, "data", 0)):
+    try:
         fill_matrix(left, right, result, resolved, n_threads)
+    except _kernels.active.BadValue:
+        name_bad_value((left, "queries", 0), (right, "data", 0))
     return result
 
 

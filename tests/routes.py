@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 from knnkern import _kernels
-from knnkern._engine import components, searching, segments, snapshot
+from knnkern._engine import components, planning, segments, snapshot
 from knnkern._engine.tree import TREE_METRICS
 
 METRICS = [
@@ -46,19 +46,21 @@ def use_components(self, request):
 
 @contextlib.contextmanager
 def forced(route):
-    planned = searching.plan
+    planned = planning.plan
 
     def plan(*arguments):
         chosen = planned(*arguments)
         if route == "split_rows":
-            return chosen._replace(n_threads=3, split_rows=True, time=np.inf)
+            return chosen._replace(n_threads=3, split_rows=True)
         return chosen._replace(route=_kernels.active.Route[f"ONLY_{route.upper()}"])
 
     if route == "components":
         with (
             mock.patch.object(snapshot.Snapshot, "_adapt", use_components),
-            mock.patch.object(snapshot.costs, "HAND_OFF", 1),
-            mock.patch.multiple(segments, MIN_SCREENED_ROWS=1, MIN_QUERIES_TO_KEEP_CODES=0),
+            mock.patch.object(snapshot, "first_trial", lambda _: 0),
+            mock.patch.multiple(
+                segments, MIN_SCREENED_ROWS=1, MIN_QUERIES_TO_FIT=0, MIN_QUERIES_TO_KEEP_CODES=0
+            ),
         ):
             yield
         return
@@ -66,7 +68,7 @@ def forced(route):
         yield
         return
     with (
-        mock.patch.object(searching, "plan", plan),
+        mock.patch.object(planning, "plan", plan),
         mock.patch.multiple(segments, MIN_SCREENED_ROWS=1, MIN_QUERIES_TO_FIT=0),
     ):
         yield

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import knnkern
-from knnkern._engine import costs
 from tests import oracle
 from tests.routes import assert_same
 
@@ -52,7 +51,7 @@ def test_isotropic_data_keeps_its_codes():
 
 
 def test_a_tree_is_planted_once_queries_repay_it(monkeypatch):
-    monkeypatch.setattr(costs, "EXPECTED_QUERIES", 10)
+    monkeypatch.setattr(knnkern.Index, "_expected_queries", 10)
     data, queries = np.split(low_rank(np.random.default_rng(2), 46_000, 6, 2), [40_000])
     index = knnkern.Index(data)
     index.remove(np.arange(0, len(data), 7))

@@ -269,7 +269,8 @@ def test_a_sorted_grid_gives_a_shallow_tree():
     """Building takes rows times depth, so depth stands for time."""
     grid = np.indices((500, 500)).reshape(2, -1).T
     index = knnkern.Index(grid, algorithm="kd_tree")
-    nodes = index._snapshot.segments[0].store.nodes
+    fields = [("column", "i4"), ("middle", "i4"), ("right", "i4"), ("sides", "f4", 2)]
+    nodes = index._snapshot.segments[0].store.tree_arrays[1].view(fields)
     leaf_rows = knnkern._kernels.active.TREE_LEAF_ROWS
     assert tree_depth(nodes, 0, 0, len(grid), leaf_rows) <= 1.5 * np.log2(len(grid) / leaf_rows)
     queries = [[0, 0], [250.5, 99.5]]

@@ -86,15 +86,16 @@ def test_many_queries_on_a_large_tree():
 
 def test_a_tree_that_is_planted_late(monkeypatch):
     monkeypatch.setattr(costs, "EXPECTED_QUERIES", 1)
+    monkeypatch.setattr(knnkern.Index, "_expected_queries", 1)
     data, queries = hostile.make(12, "normal", (30000, 3), 5000)
     index = knnkern.Index(data[:29000])
     # The first removal leaves gaps in the indices, and the second leaves dead rows.
     index.remove(np.arange(1, 16000))
     index.remove(np.arange(16000, 29000, 5))
     index.add(data[29000:])
-    assert index._snapshot.segments[0].store.nodes is None
+    assert index._snapshot.segments[0].store.tree_order is None
     found = index.search(queries, 6)
-    assert index._snapshot.segments[0].store.nodes is not None
+    assert index._snapshot.segments[0].store.tree_order is not None
     distances, places = oracle.search(queries[::100], data[index.indices], 6)
     assert_same([part[::100] for part in found], (distances, index.indices[places]))
 

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import sys
-import threading
 import tracemalloc
 from types import SimpleNamespace
 
@@ -11,33 +10,25 @@ import numpy as np
 import pytest
 
 import knnkern
-from knnkern import _kernels
 from knnkern._engine import memory as limits
-from knnkern._engine import snapshot, threads
+from knnkern._engine import snapshot
+from knnkern._kernels.pool import release_scratch
 from tests import hostile
 from tests.routes import METRICS, ROUTES, algorithm_for, forced
 
 SCRATCH_A_THREAD = 64e6
 
 
-def collect_garbage():
-    """Also wake every helper thread, which drops the finished calls still in its queue."""
-    n_threads = len(threads._workers) + 1
-    barrier = threading.Barrier(n_threads)
-    threads.run_tasks(lambda _: barrier.wait(), range(n_threads), n_threads)
-    gc.collect()
-
-
 @contextlib.contextmanager
 def traced():
     """Gives the bytes that the block left allocated, and the most that it held."""
     memory = SimpleNamespace()
-    _kernels.active.release_scratch()
+    release_scratch()
     tracemalloc.start()
     try:
         yield memory
-        collect_garbage()
-        _kernels.active.release_scratch()
+        gc.collect()
+        release_scratch()
         memory.kept, memory.peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -115,7 +106,7 @@ def test_ten_thousand_builds_and_searches_leak_nothing():
                             knnkern.search(queries, bad, 1)
 
     exercise(30)
-    collect_garbage()
+    gc.collect()
     references = sys.getrefcount(data), sys.getrefcount(queries), sys.getrefcount(bad)
     with traced() as memory:
         exercise(10_000 // len(ROUTES) + 1)

@@ -188,8 +188,8 @@ def test_running_out_of_memory():
     """Each call is given more and more room, so that it fails in many places before it works."""
     run(
         """
-        import resource
-        from tests.test_memory import collect_garbage
+        import gc, resource
+        from knnkern._kernels.pool import release_scratch
         usual = resource.getrlimit(resource.RLIMIT_DATA)
 
         def data_size():
@@ -204,7 +204,7 @@ def test_running_out_of_memory():
             lambda: index.add(data + 100),
         ):
             for n_failures, room in enumerate(3e5 * 1.5 ** np.arange(20)):
-                collect_garbage()
+                gc.collect(), release_scratch()
                 resource.setrlimit(resource.RLIMIT_DATA, (data_size() + int(room), usual[1]))
                 try:
                     call()

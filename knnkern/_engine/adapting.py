@@ -5,33 +5,43 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knnkern._engine import components, searching
+from knnkern._engine import components, costs, searching
 from knnkern._engine.searching import Request
-from knnkern._engine.segments import Segment, Settings, build_segments, wants_tree
-from knnkern._engine.threads import resolve_threads
+from knnkern._engine.segments import Segment, Settings, equip, wants_codes, wants_tree
+from knnkern._engine.tree import rows_visited
 from knnkern._engine.validation import MAX_MAGNITUDE
 
+# Fewer never repay principal components.
+MIN_QUERIES_TO_PROJECT = 128
 
-def faster_form(
-    segment: Segment, settings: Settings, request: Request, n_queries: int
-) -> Segment | None:
-    """The segment with a tree or principal components, if so many such queries repay either."""
-    rows = segment.rows
-    if segment.store.codes is None or segment.rows_visited:
-        return None
-    if n_queries > 2 * segment.planned_for and wants_tree(rows, settings, False, n_queries):
-        indices = segment.first_index if segment.indices is None else segment.indices
-        (planted,) = build_segments(rows, indices, settings, False, n_queries)
-        return planted._replace(alive=segment.alive, n_alive=segment.n_alive)
+
+def first_trial(segment: Segment) -> int:
+    """The number of queries after which `faster_form` could first find one."""
+    return min(2 * segment.planned_for + 1, MIN_QUERIES_TO_PROJECT)
+
+
+def faster_form(segment: Segment, settings: Settings, request: Request, n_queries: int) -> Segment:
+    """The segment with codes, a tree or principal components, if so many queries repay them."""
+    store, rows = segment.store, segment.rows
+    if segment.rows_visited or segment.components or not store.is_checked:
+        return segment
+    if n_queries > 2 * segment.planned_for:
+        tree = wants_tree(rows, settings, False, n_queries)
+        if tree or wants_codes(store, settings, n_queries, tree):
+            store = store.copy(with_codes=True)
+            n_threads = costs.threads_for(costs.pack(*rows.shape), settings.n_threads)
+            equip(store, rows, settings, n_queries, tree, n_threads)
+            segment = segment._replace(store=store, rows_visited=rows_visited(store))
+    if store.codes is None or segment.rows_visited or n_queries < MIN_QUERIES_TO_PROJECT:
+        return segment
 
     def find_limits(queries: NDArray[Any]) -> NDArray[np.float64]:
         if request.radii is not None:
             return np.full(len(queries), np.clip(request.radii.max(), 0, MAX_MAGNITUDE))
         trial = Request(queries, min(request.k or 1, segment.n_alive))
-        return searching.find_nearest((segment,), settings, trial)[0][:, -1]
+        return searching.find((segment,), settings, trial)[0][:, -1]
 
-    n_threads = resolve_threads(settings.n_threads)
     chosen = components.try_components(
-        rows, settings.metric, n_queries, request.queries, find_limits, n_threads
+        rows, settings.metric, n_queries, request.queries, find_limits, settings.n_threads
     )
-    return chosen and segment.with_components(chosen)
+    return segment.with_components(chosen) if chosen else segment

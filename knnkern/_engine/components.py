@@ -15,8 +15,9 @@ from knnkern._engine import costs
 from knnkern._engine.chunks import spaced_sample
 from knnkern._engine.matrices import fill_matrix
 from knnkern._engine.metrics import Metric, resolve_metric
-from knnkern._engine.threads import run_tasks, split
-from knnkern._engine.tree import MAX_TREE_ROWS, plant_tree
+from knnkern._engine.threads import resolve_threads, split
+from knnkern._engine.tree import plant_tree
+from knnkern._kernels.pool import run_tasks
 
 COMPONENT_METRICS = ("euclidean", "sqeuclidean", "cosine")
 # The numbers of components to choose from, each at most a quarter of the columns.
@@ -29,8 +30,7 @@ GLANCE_ROWS, TRIAL_QUERIES = 96, 16
 WORTHWHILE = 0.8
 # The share of boxes that a group of queries is assumed to reach.
 BOXES_REACHED = 0.5
-# The kernels' N_SUMS and BOX_ROWS.
-TREE_AXES, BOX_ROWS = 8, 64
+BOX_ROWS, TREE_AXES = _kernels.active.BOX_SHAPE
 # Rows are projected in chunks of this size, and only their codes are kept.
 CHUNK_BYTES = 2**20
 # What a float32 matrix of inner products or cosines may be off by, relative to the lengths.
@@ -55,21 +55,14 @@ class Components(NamedTuple):
     boxes: NDArray[np.float64]  # around each BOX_ROWS of them, in the tree's order
     n_survivors: float  # rows that a typical query has to verify
 
-    def find_leaves(self, queries: NDArray[Any]) -> NDArray[np.int64]:
-        projected = project(queries, self.first_axes, self.metric, 1)
-        if projected is None:
-            return np.zeros(len(queries), np.int64)
-        return self.tree.find_leaves(projected)
-
-    def for_kernels(self, queries: NDArray[Any]) -> tuple[Any, ...] | None:
-        """What `Search` needs to run these queries through the screen."""
-        projected = project(queries, self.basis, self.metric, 1) if len(queries) else None
-        coarse = None if projected is None else project(queries, self.first_axes, self.metric, 1)
-        if coarse is None:
+    def for_kernels(self, queries: NDArray[Any], n_threads: int) -> tuple[Any, ...] | None:
+        """What `Search` needs to run these queries through the screen. Their leaves come last."""
+        projected = project(queries, self.basis, self.metric, n_threads)
+        coarse = project(queries, self.first_axes, self.metric, n_threads)
+        if projected is None or coarse is None:
             return None
-        (home,) = self.tree.find_leaves(coarse[:1])
-        codes = (self.store, self.tree.tree_order, home, projected, self.bounds)
-        return (*codes, self.boxes, _padded(coarse), self.first_bounds)
+        rows = (self.store, self.tree.tree_order, self.bounds, self.boxes, self.first_bounds)
+        return (*rows, projected, _padded(coarse), self.tree.find_leaves(coarse, n_threads))
 
 
 def _padded(points: NDArray[np.float32]) -> NDArray[np.float64]:
@@ -193,7 +186,7 @@ def _widths(rows: NDArray[Any], metric: Metric, n_queries: int) -> list[int]:
     n_rows, n_features = rows.shape
     if metric.name not in COMPONENT_METRICS or n_features > MAX_COLUMNS:
         return []
-    if not 4 * FIT_ROWS <= n_rows <= MAX_TREE_ROWS:
+    if n_rows < 4 * FIT_ROWS:
         return []
     plain = WORTHWHILE * n_queries * costs.sweep(metric, n_rows, n_features)
     return [
@@ -219,7 +212,7 @@ def try_components(
     n_queries: int,
     trial: NDArray[Any],
     find_limits: Callable[[NDArray[Any]], NDArray[np.float64]],
-    n_threads: int,
+    n_threads: int | None,
 ) -> Components | None:
     """Build the screen if a sample shows that so many queries like `trial` repay it.
 
@@ -232,6 +225,7 @@ def try_components(
     sample = _centred_sample(rows, min(FIT_ROWS, MAX_FIT_CELLS // rows.shape[1]), metric)
     if sample is None:
         return None
+    n_threads = resolve_threads(n_threads)
     basis = _leading_basis(sample, widths[-1], n_threads)
     trial = spaced_sample(trial, TRIAL_QUERIES)
     limits = find_limits(trial)
@@ -283,7 +277,7 @@ def build_components(
     def pack(chunk: tuple[int, int]) -> bool:
         projected = project(rows[tree.tree_order[slice(*chunk)]], basis, metric, 1)
         if projected is not None:
-            store.pack_codes(projected, chunk[0])
+            store.pack_codes(projected, chunk[0], 1)
         return projected is not None
 
     chunks = split(len(rows), 1 + rows.nbytes // CHUNK_BYTES, kernels.ROW_MULTIPLE)

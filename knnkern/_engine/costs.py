@@ -2,9 +2,12 @@
 
 from knnkern import _kernels
 from knnkern._engine.metrics import Metric
+from knnkern._engine.threads import resolve_threads
 
-# Waking a helper thread and waiting for it.
-HAND_OFF = 60_000
+# The least work that repays bringing in a helper thread.
+HAND_OFF = 6_000
+# Taking up a stretch of queries.
+STRETCH = 500
 # Queries that an index is built for. It adapts if many more come.
 EXPECTED_QUERIES = 1000
 
@@ -42,7 +45,7 @@ def project(n_rows: float, n_features: int, width: int) -> float:
 
 
 def plant(n_rows: int, n_features: int) -> float:
-    return 25_000 + n_rows * (4 + n_rows.bit_length() * (0.7 + 0.25 * n_features))
+    return 3000 + n_rows * (4 + n_rows.bit_length() * (0.7 + 0.25 * n_features))
 
 
 def walk(rows_visited: float, n_features: int, k: int = 10) -> float:
@@ -50,6 +53,9 @@ def walk(rows_visited: float, n_features: int, k: int = 10) -> float:
     return rows_visited * (k / 10) ** 0.45 * (2 + 0.08 * n_features)
 
 
-def threads_for(time: float, n_threads: int) -> int:
-    """Few enough threads that each has more to do than being woken costs."""
-    return max(1, min(n_threads, int(time / HAND_OFF)))
+def threads_for(time: float, n_threads: int | None) -> int:
+    """Few enough threads that each has more to do than joining in costs."""
+    if time < 2 * HAND_OFF:
+        return 1
+    # The caller wakes the helpers one by one, so each has to repay the delay to all the others.
+    return min(resolve_threads(n_threads), 1 + int((time / HAND_OFF) ** 0.5))

@@ -33,8 +33,6 @@ def as_lines(found: Flat, k: int) -> Nearest:
 
 def concatenate(parts: Sequence[Flat]) -> Flat:
     """Join the results for consecutive stretches of queries."""
-    if len(parts) == 1:
-        return parts[0]
     distances, indices, offsets = zip(*parts, strict=True)
     counts = np.concatenate([[0], *map(np.diff, offsets)])
     return np.concatenate(distances), np.concatenate(indices), np.cumsum(counts, dtype=np.int64)

@@ -1,4 +1,4 @@
-"""Planning one search, and running it on the thread pool."""
+"""Running one search: ordering its queries, bounding its memory, and streaming a file."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,22 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern import _kernels
-from knnkern._engine import costs
+from knnkern._engine import planning
 from knnkern._engine.memory import check_fits, total_memory
-from knnkern._engine.neighbors import Flat, Nearest, as_lines, concatenate
+from knnkern._engine.neighbors import Flat, as_lines, concatenate
+from knnkern._engine.planning import AMPLE_STRETCH, NEIGHBOR_BYTES, Plan
 from knnkern._engine.segments import Segment, Settings
-from knnkern._engine.threads import resolve_threads, run_tasks, split
+from knnkern._engine.threads import split
 
-# A task this long makes a pass over the rows worth its reading; more tasks balance the load.
-QUERIES_PER_TASK, MAX_TASKS_PER_THREAD = 256, 32
 # Ordering queries by leaf pays once the tree no longer fits in the cache.
 MIN_ROWS_TO_ORDER, MIN_QUERIES_TO_ORDER = 2**15, 2**10
-NEIGHBOR_BYTES = 16
+# This bounds the memory for the queries' principal components.
+MAX_PROJECTED_QUERIES = 2**15
 # A radius search that could return more than this is first tried on a few queries.
 SAFE_RESULT_BYTES, TRIAL_QUERIES = 2**26, 16
+# The neighbours that a radius search is planned for.
+TYPICAL_IN_RADIUS = 32
 
 
 class Request(NamedTuple):
+    """All but the last are arguments of the kernels' `Search`."""
+
     queries: NDArray[Any]
     k: int | None
     radii: NDArray[np.float64] | None = None
@@ -31,154 +35,81 @@ class Request(NamedTuple):
     selective: bool = False  # the mask allows few rows
     advance: Callable[[float], object] | None = None  # told of queries done
 
-
-class Plan(NamedTuple):
-    route: int
-    n_threads: int
-    split_rows: bool
-    time: float
-
-
-def plan(segments: tuple[Segment, ...], settings: Settings, n_queries: int, k: int) -> Plan:
-    """Choose between tree and scan, and between sharing out the queries or the rows."""
-    metric, routes = settings.metric, _kernels.active.Route
-    n_features = segments[0].rows.shape[1]
-    per_pass = per_query = per_walk = 0.0
-    for segment in segments:
-        n_rows = len(segment.rows)
-        if segment.rows_visited:
-            per_walk += costs.walk(segment.rows_visited, n_features, k)
-        width = n_features
-        if segment.components:
-            width = len(segment.components.basis)
-            per_query += costs.verify(
-                metric, segment.components.n_survivors, n_features, segment.rows.itemsize
-            )
-        per_query += costs.sweep(metric, n_rows, width)
-        per_pass += (
-            costs.read(n_rows * (width + 4)) if segment.is_packed else costs.pack(n_rows, width)
+    def part(self, some: slice, queries: NDArray[Any] | None = None) -> "Request":
+        return self._replace(
+            queries=self.queries[some] if queries is None else queries,
+            radii=None if self.radii is None else np.ascontiguousarray(self.radii[some]),
+            own=None if self.own is None else np.ascontiguousarray(self.own[some]),
         )
-    route = routes.PREFER_SCAN
-    if per_walk and (
-        segments[0].store.codes is None or per_walk * n_queries < per_pass + per_query * n_queries
-    ):
-        route, per_pass, per_query = routes.PREFER_TREE, 0, per_walk
-    selecting = costs.select(metric, k, n_features) * n_queries
-    total = per_pass + per_query * n_queries + selecting
-    if total < 2 * costs.HAND_OFF:
-        return Plan(route, 1, False, total)
-    n_threads = costs.threads_for(total, resolve_threads(settings.n_threads))
-    # Sharing out queries repeats each pass over the rows; sharing out rows repeats selection.
-    by_queries = per_pass + (total - per_pass) / max(1, min(n_threads, n_queries))
-    by_rows = (total - selecting) / n_threads + 1.5 * selecting
-    few = n_queries * k * n_threads * NEIGHBOR_BYTES < SAFE_RESULT_BYTES
-    split_rows = per_pass > 0 and n_threads > 1 and few and by_rows < by_queries
-    return Plan(route, n_threads, split_rows, total)
 
 
-def _start(segments: tuple[Segment, ...], route: int, request: Request) -> Any:
-    queries, k, radii, mask, own, selective, _ = request
-    return _kernels.active.Search(segments, queries, k, route, radii, mask, own, selective)
+def is_streamed(segments: tuple[Segment, ...]) -> bool:
+    return len(segments) > 1 and not segments[0].store.is_checked
 
 
-def _stretches(first: Segment, request: Request, n_threads: int) -> list[tuple[int, int]]:
-    rounds = max(1, len(request.queries) // (n_threads * QUERIES_PER_TASK))
-    # A progress bar wants short tasks, and so does projecting queries in bounded memory.
-    if not request.advance and not first.components:
-        rounds = min(rounds, MAX_TASKS_PER_THREAD)
-    return split(len(request.queries), n_threads * rounds)
+def find(segments: tuple[Segment, ...], settings: Settings, request: Request) -> Any:
+    """With radii, a Flat of up to k rows within them. Otherwise a Nearest: k must be allowed."""
+    queries, k, radii = request[:3]
+    first, n_queries = segments[0], len(queries)
+    if k is not None and radii is None:
+        check_fits(n_queries * k * NEIGHBOR_BYTES, "the result", "lower k, or search in pieces")
+    if is_streamed(segments):
+        return _stream(segments, settings, request)
+    if first.components and n_queries > MAX_PROJECTED_QUERIES:
+        cuts = split(n_queries, -(-n_queries // MAX_PROJECTED_QUERIES))
+        return join([find(segments, settings, request.part(slice(*cut))) for cut in cuts])
+    most = sum([segment.n_alive for segment in segments])
+    most = min(most, k or most)
+    typical = most if radii is None else min(most, TYPICAL_IN_RADIUS)
+    plan = planning.plan(segments, settings, n_queries, typical)
+    large = radii is not None and n_queries * most * NEIGHBOR_BYTES > SAFE_RESULT_BYTES
+    if large:
+        plan = _within_memory(plan, segments, request, most)
+    if request.advance:
+        plan = plan._replace(longest=min(plan.longest, AMPLE_STRETCH))
 
-
-def _projected(first: Segment, queries: NDArray[Any], some: Any) -> tuple[Any, ...] | None:
-    return first.components.for_kernels(queries[some]) if first.components else None
-
-
-def _is_streamed(segments: tuple[Segment, ...]) -> bool:
-    return len(segments) > 1 and not segments[0].is_packed and not segments[0].rows_visited
-
-
-def find_nearest(segments: tuple[Segment, ...], settings: Settings, request: Request) -> Nearest:
-    """The k nearest rows, where at least k are allowed."""
-    queries, k = request[:2]
-    assert k is not None
-    n_queries = len(queries)
-    route, n_threads, split_rows, _ = plan(segments, settings, n_queries, k)
-    check_fits(n_queries * k * NEIGHBOR_BYTES, "the result", "lower k, or search fewer at a time")
-    if split_rows or _is_streamed(segments):
-        return as_lines(find_flat(segments, settings, request), k)
-    search = _start(segments, route, request)
-    first, order = segments[0], None
-    stretches = _stretches(first, request, n_threads)
-    large = len(first.rows) >= MIN_ROWS_TO_ORDER and n_queries >= MIN_QUERIES_TO_ORDER
-    if first.components and n_queries > QUERIES_PER_TASK:
-        order = _spatial_order(first.components.find_leaves, queries, stretches, n_threads)
-    elif route == _kernels.active.Route.PREFER_TREE and first.rows_visited and large:
-        order = _spatial_order(first.store.find_leaves, queries, stretches, n_threads)
-    distances, indices = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
-
-    def run(stretch: tuple[int, int]) -> None:
-        some = slice(*stretch) if order is None else order[slice(*stretch)]
-        search.run_into(distances, indices, *stretch, order, _projected(first, queries, some))
+    def report(n_done: float, n_found: int) -> None:
+        check_result_fits(n_found)
         if request.advance:
-            request.advance(stretch[1] - stretch[0])
+            request.advance(n_done)
 
-    run_tasks(run, stretches, n_threads, search.cancel)
-    return distances, indices
+    return _run(segments, request, plan, report if large or request.advance else None)
 
 
-def _spatial_order(
-    find_leaves: Callable[[NDArray[Any]], NDArray[np.int64]],
-    queries: NDArray[Any],
-    stretches: list[tuple[int, int]],
-    n_threads: int,
-) -> NDArray[np.int64] | None:
+def _run(segments: tuple[Segment, ...], request: Request, plan: Plan, report: Any) -> Any:
+    kernels, first, queries = _kernels.active, segments[0], request.queries
+    order = components = None
+    if first.components:
+        if components := first.components.for_kernels(queries, plan.n_threads):
+            order = _in_order_of(components[-1])
+    elif (
+        MIN_QUERIES_TO_ORDER <= len(queries) < 2**32
+        and plan.route == kernels.Route.PREFER_TREE
+        and first.rows_visited
+        and len(first.rows) >= MIN_ROWS_TO_ORDER
+    ):
+        order = _in_order_of(first.store.find_leaves(queries, plan.n_threads))
+    return kernels.Search(segments, *request[:-1]).run(*plan, order, components, report)
+
+
+def _in_order_of(leaves: NDArray[np.int64]) -> NDArray[np.int64]:
     """An order in which each query finds the cache warmed by the one before."""
-    n_queries = len(queries)
-    if n_queries >= 2**32:
-        return None
     # Sorting numbers that hold the leaf and the query is several times faster than argsort.
-    keys = np.arange(n_queries, dtype=np.int64)
-
-    def locate(stretch: tuple[int, int]) -> None:
-        keys[slice(*stretch)] |= find_leaves(queries[slice(*stretch)]) << 32
-
-    run_tasks(locate, stretches, n_threads)
+    keys = leaves << 32
+    keys |= np.arange(len(keys))
     keys.sort()
     keys &= 2**32 - 1
     return keys
 
 
-def find_flat(segments: tuple[Segment, ...], settings: Settings, request: Request) -> Flat:
-    """Up to k rows within the radii, either of which may be None."""
-    if _is_streamed(segments):
-        return _stream(segments, settings, request)
-    n_queries, n_rows = len(request.queries), sum(len(segment.rows) for segment in segments)
-    most = min(request.k or n_rows, n_rows)
-    typical = most if request.radii is None else min(most, 32)
-    route, n_threads, split_rows, _ = plan(segments, settings, n_queries, typical)
-    search = _start(segments, route, request)
-    stretches = _stretches(segments[0], request, n_threads)
-    if request.radii is not None and n_queries * most * NEIGHBOR_BYTES > SAFE_RESULT_BYTES:
-        longest = _longest_safe_stretch(segments, route, request, most, n_threads)
-        if longest < n_queries:
-            split_rows = False
-            stretches = split(n_queries, max(len(stretches), -(-n_queries // longest)))
-    n_found = 0
-
-    def run(task: tuple[int, int, int, int]) -> Flat:
-        nonlocal n_found
-        found = search.run_flat(*task, _projected(segments[0], request.queries, slice(*task[:2])))
-        n_found += len(found[0])
-        check_result_fits(n_found)
-        if request.advance:
-            request.advance((task[1] - task[0]) / task[3])
-        return found
-
-    if split_rows:
-        tasks = [(0, n_queries, part, n_threads) for part in range(n_threads)]
-        return _kernels.active.merge(run_tasks(run, tasks, n_threads, search.cancel), request.k)
-    tasks = [(start, stop, 0, 1) for start, stop in stretches]
-    return concatenate(run_tasks(run, tasks, n_threads, search.cancel))
+def join(parts: list[Any]) -> Any:
+    """The results for consecutive stretches of queries, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    if len(parts[0]) == 2:
+        return tuple(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    check_result_fits(sum(len(part[0]) for part in parts))
+    return concatenate(parts)
 
 
 def check_result_fits(n_found: float) -> None:
@@ -190,38 +121,33 @@ def check_result_fits(n_found: float) -> None:
     )
 
 
-def _longest_safe_stretch(
-    segments: tuple[Segment, ...], route: int, request: Request, most: int, n_threads: int
-) -> int:
-    """Refuse a result that a trial shows to be too large, and size tasks to bound scratch."""
-    queries, radii, own = request.queries, request.radii, request.own
-    assert radii is not None
-    # Even a task whose queries find every row must fit.
-    longest = max(32, total_memory() // (8 * n_threads * NEIGHBOR_BYTES * most))
-    if len(queries) <= 4 * TRIAL_QUERIES:
-        return longest
-    some = slice(None, None, len(queries) // TRIAL_QUERIES)
-    trial = request._replace(
-        queries=queries[some],
-        radii=radii[some].copy(),
-        own=None if own is None else own[some].copy(),
-    )
-    n_tried, projected = len(trial.queries), _projected(segments[0], queries, some)
-    mean = len(_start(segments, route, trial).run_flat(0, n_tried, 0, 1, projected)[0]) / n_tried
-    check_result_fits(mean * len(queries))
-    return max(1, min(longest, int(SAFE_RESULT_BYTES / (8 * NEIGHBOR_BYTES * (mean + 1)))))
+def _within_memory(plan: Plan, segments: tuple[Segment, ...], request: Request, most: int) -> Plan:
+    """Refuse a result that a trial shows to be too large, and size stretches to bound scratch."""
+    n_queries = len(request.queries)
+    # Even a stretch whose queries find every row must fit.
+    longest = max(32, total_memory() // (8 * plan.n_threads * NEIGHBOR_BYTES * most))
+    if n_queries > 4 * TRIAL_QUERIES:
+        trial = request.part(slice(None, None, n_queries // TRIAL_QUERIES))
+        mean = len(_run(segments, trial, plan, None)[0]) / len(trial.queries)
+        check_result_fits(mean * n_queries)
+        longest = max(1, min(longest, int(SAFE_RESULT_BYTES / (8 * NEIGHBOR_BYTES * (mean + 1)))))
+    if longest >= n_queries:
+        return plan
+    return plan._replace(split_rows=False, longest=min(longest, plan.longest))
 
 
-def _stream(segments: tuple[Segment, ...], settings: Settings, request: Request) -> Flat:
+def _stream(segments: tuple[Segment, ...], settings: Settings, request: Request) -> Any:
     """Take one slice at a time through all the queries, so that a file is read only once."""
-    advance, k = request.advance, request.k
+    queries, k, radii, *_, advance = request
+    if radii is None:
+        request = request._replace(radii=np.full(len(queries), np.inf))
     if advance:
         request = request._replace(advance=lambda done: advance(done / len(segments)))
-    found = find_flat(segments[:1], settings, request)
+    found: Flat = find(segments[:1], settings, request)
     for segment in segments[1:]:
         distances, _, offsets = found
-        if k is not None and len(distances) == k * len(request.queries):
+        if k is not None and len(distances) == k * len(queries):
             request = request._replace(radii=distances[offsets[1:] - 1])
-        found = _kernels.active.merge([found, find_flat((segment,), settings, request)], k)
+        found = _kernels.active.merge([found, find((segment,), settings, request)], k)
         check_result_fits(len(found[0]))
-    return found
+    return as_lines(found, k) if k is not None and radii is None else found

@@ -7,28 +7,28 @@ from numpy.typing import NDArray
 
 from knnkern import _kernels
 from knnkern._engine import costs
-from knnkern._engine.chunks import as_bytes_if_lossless, for_chunks
 from knnkern._engine.components import Components
 from knnkern._engine.memory import is_plain, memory_map_of
 from knnkern._engine.metrics import Metric
-from knnkern._engine.threads import resolve_threads, split
+from knnkern._engine.threads import split
 from knnkern._engine.tree import (
-    MAX_TREE_ROWS,
     SURE_COLUMNS,
     plant_tree,
     rows_visited,
     tree_pays,
 )
 
+# The kernels number a segment's rows in 32 bits.
+MAX_ROWS = 2**31 - 2**10
 # Fewer rows are measured directly, which keeps `add` of a single row cheap.
 MIN_SCREENED_ROWS = 48
 # A one-off search packs as it goes, and skips even that for fewer queries than the first number.
 MIN_QUERIES_TO_FIT, MIN_QUERIES_TO_KEEP_CODES = 3, 192
+# But codes that fit the cache are cheap to keep, and then threads can share out the queries.
+MAX_CACHED_CELLS, MIN_QUERIES_TO_SHARE_CODES = 2**21, 12
 # A memory map gets codes or a tree only where those are small. Otherwise it is streamed in
 # slices, which stay in the page cache while all the queries see them.
 MAX_MAPPED_CODE_BYTES, MAX_MAPPED_TREE_BYTES, SLICE_BYTES = 2**26, 2**29, 2**29
-# Few rows are each measured many times, so a one-off search converts this many cells up front.
-MAX_TIDIED_CELLS = 2**16
 # A box that proved too small is fitted again, to this many cells.
 MAX_REFIT_CELLS = 2**27
 
@@ -55,12 +55,8 @@ class Segment(NamedTuple):
     def rows(self) -> NDArray[Any]:
         return self.store.rows
 
-    @property
-    def is_packed(self) -> bool:
-        return self.store.codes is not None or self.components is not None
-
     def with_components(self, components: Components) -> "Segment":
-        return self._replace(store=self.store.without_codes(), components=components)
+        return self._replace(store=self.store.copy(with_codes=False), components=components)
 
     def live_indices(self) -> NDArray[np.int64]:
         indices = self.indices
@@ -74,8 +70,6 @@ class Segment(NamedTuple):
 
 def wants_tree(rows: NDArray[Any], settings: Settings, copy: bool, n_queries: int) -> bool:
     n_rows, n_features = rows.shape
-    if settings.algorithm == "kd_tree" and n_rows > MAX_TREE_ROWS:
-        raise ValueError(f"a kd-tree holds up to {MAX_TREE_ROWS} rows; use algorithm='brute'")
     if settings.algorithm != "auto" or n_rows < MIN_SCREENED_ROWS:
         return n_rows > 0 and settings.algorithm == "kd_tree"
     large = n_rows * (8 * n_features + 24) > MAX_MAPPED_TREE_BYTES
@@ -89,40 +83,105 @@ def build_segments(
     indices: int | NDArray[np.int64],
     settings: Settings,
     copy: bool,
-    n_queries: int | None = None,
+    n_queries: int,
 ) -> tuple[Segment, ...]:
-    """Make rows searchable, for any number of queries or for just `n_queries`.
+    """Make rows searchable, with what `n_queries` would repay.
 
     `indices` are the rows' own, or the first of consecutive ones.
     """
-    mapped = not copy and memory_map_of(rows) is not None
-    planned_for = costs.EXPECTED_QUERIES if n_queries is None else n_queries
-    tree = wants_tree(rows, settings, copy, planned_for)
-    if mapped and not tree and rows.size > MAX_MAPPED_CODE_BYTES:
+    if len(rows) > MAX_ROWS:
         return tuple(
-            _segment(
-                _unpacked_store(rows[start:stop], settings.metric, costs.EXPECTED_QUERIES),
-                indices + start if isinstance(indices, int) else indices[start:stop],
-            )
-            for start, stop in split(len(rows), -(-rows.nbytes // SLICE_BYTES))
+            segment
+            for part in _parts(rows, indices, -(-len(rows) // MAX_ROWS))
+            for segment in build_segments(*part, settings, copy, n_queries)
         )
-    if n_queries is not None and n_queries < MIN_QUERIES_TO_KEEP_CODES and not tree:
-        if rows.size <= MAX_TIDIED_CELLS and n_queries >= MIN_QUERIES_TO_FIT:
-            rows = _tidied(rows, settings.metric)
-        store = _unpacked_store(rows, settings.metric, n_queries)
-        return (_segment(store, indices),)
-    segment = _segment(_built_store(rows, settings, copy, mapped, tree), indices)
-    return (segment._replace(planned_for=planned_for),)
+    tree = wants_tree(rows, settings, copy, n_queries)
+    return _built_segments(rows, indices, settings, copy, n_queries, tree)
 
 
-def _segment(store: Any, indices: int | NDArray[np.int64]) -> Segment:
-    n_rows = len(store.rows)
-    visited = 0 if store.nodes is None else rows_visited(store)
+def one_off_segments(rows: NDArray[Any], settings: Settings, n_queries: int) -> tuple[Segment, ...]:
+    """Segments for one search. With few queries, it packs as it goes or not at all."""
+    if len(rows) > MAX_ROWS:
+        return build_segments(rows, 0, settings, False, n_queries)
+    tree = wants_tree(rows, settings, False, n_queries)
+    small = rows.size <= MAX_CACHED_CELLS and n_queries >= MIN_QUERIES_TO_SHARE_CODES
+    if tree or small or n_queries >= MIN_QUERIES_TO_KEEP_CODES or _is_streamed(rows, False):
+        return _built_segments(rows, 0, settings, False, n_queries, tree)
+    return (Segment(_unpacked_store(rows, settings.metric, n_queries), 0, None, None, len(rows)),)
+
+
+def _parts(rows: NDArray[Any], indices: Any, n_parts: int) -> list[tuple[NDArray[Any], Any]]:
+    return [
+        (rows[start:stop], indices + start if isinstance(indices, int) else indices[start:stop])
+        for start, stop in split(len(rows), n_parts)
+    ]
+
+
+def _is_streamed(rows: NDArray[Any], copy: bool) -> bool:
+    return rows.size > MAX_MAPPED_CODE_BYTES and not copy and memory_map_of(rows) is not None
+
+
+def _built_segments(
+    source: NDArray[Any],
+    indices: int | NDArray[np.int64],
+    settings: Settings,
+    copy: bool,
+    n_queries: int,
+    tree: bool,
+) -> tuple[Segment, ...]:
+    kernels, metric = _kernels.active, settings.metric
+    if not tree and _is_streamed(source, copy):
+        return tuple(
+            _segment(_unpacked_store(rows, metric, costs.EXPECTED_QUERIES), its_indices, n_queries)
+            for rows, its_indices in _parts(source, indices, -(-source.nbytes // SLICE_BYTES))
+        )
+    n_threads = costs.threads_for(costs.pack(*source.shape), settings.n_threads)
+    rows = source
+    if copy or memory_map_of(source) is None:
+        rows = kernels.as_bytes_if_lossless(source, n_threads)
+        if rows is not source:
+            source = rows
+        elif copy or not is_plain(source):
+            rows = np.empty(source.shape, source.dtype.type)
+    store = kernels.Store(rows, metric.code, metric.p, True)
+    equip(store, source, settings, n_queries, tree, n_threads)
+    return (_segment(store, indices, n_queries),)
+
+
+def wants_codes(store: Any, settings: Settings, n_queries: int, tree: bool) -> bool:
+    n_rows, n_features = store.rows.shape
+    # Between a few columns and many, large batches can prefer the scan to the tree.
+    if tree and (settings.algorithm == "kd_tree" or n_features <= SURE_COLUMNS):
+        return False
+    return store.codes is None and n_rows >= MIN_SCREENED_ROWS and n_queries >= MIN_QUERIES_TO_FIT
+
+
+def equip(
+    store: Any, source: NDArray[Any], settings: Settings, n_queries: int, tree: bool, n_threads: int
+) -> None:
+    """Fill a store's rows from `source`, and give it the codes and the tree that it lacks."""
+    rows, codes = store.rows, wants_codes(store, settings, n_queries, tree)
+    if store.codes is None:
+        if codes or tree:
+            store.fit(source)
+        if codes and rows.shape[1] <= _kernels.active.MAX_CODED_COLUMNS:
+            store.allocate_codes()
+        if codes or not tree or rows is not source:
+            store.fill(source, n_threads)
+        if codes and store.has_outliers:
+            store.fit(rows, MAX_REFIT_CELLS // rows.shape[1])
+            store.fill(rows, n_threads)
+    if tree:
+        plant_tree(store, settings.n_threads)
+
+
+def _segment(store: Any, indices: int | NDArray[np.int64], n_queries: int) -> Segment:
+    n_rows, visited = len(store.rows), rows_visited(store)
     if isinstance(indices, int):
-        return Segment(store, indices, None, None, n_rows, visited)
+        return Segment(store, indices, None, None, n_rows, visited, None, n_queries)
     first = int(indices[0]) if n_rows else 0
-    consecutive = not n_rows or indices[-1] - first == n_rows - 1
-    return Segment(store, first, None if consecutive else np.array(indices), None, n_rows, visited)
+    scattered = np.array(indices) if n_rows and indices[-1] - first >= n_rows else None
+    return Segment(store, first, scattered, None, n_rows, visited, None, n_queries)
 
 
 def _unpacked_store(rows: NDArray[Any], metric: Metric, n_queries: int) -> Any:
@@ -131,53 +190,3 @@ def _unpacked_store(rows: NDArray[Any], metric: Metric, n_queries: int) -> Any:
     if n_queries >= MIN_QUERIES_TO_FIT:
         store.fit(rows, max(32, n_queries))  # the more queries, the more a good fit repays
     return store
-
-
-def _built_store(
-    source: NDArray[Any], settings: Settings, copy: bool, mapped: bool, tree: bool
-) -> Any:
-    kernels, metric = _kernels.active, settings.metric
-    n_rows, n_features = source.shape
-    if n_rows < MIN_SCREENED_ROWS and not tree:
-        kernels.check(source)
-        return kernels.Store(source.copy() if copy else source, metric.code, metric.p, True)
-    n_threads = resolve_threads(settings.n_threads)
-    rows = source if mapped else as_bytes_if_lossless(source, n_threads)
-    if rows is not source:
-        source = rows
-    elif copy or not (mapped or is_plain(source)):
-        rows = np.empty(source.shape, source.dtype.newbyteorder("="))
-    store = kernels.Store(rows, metric.code, metric.p, True)
-    store.fit(source)
-    # Between a few columns and many, large batches can prefer the scan to the tree.
-    codes = store.has_byte_screen and not (
-        tree and (settings.algorithm == "kd_tree" or n_features <= SURE_COLUMNS)
-    )
-    if codes:
-        store.allocate_codes()
-
-    def fill(start: int, stop: int) -> None:
-        if rows is not source:
-            np.copyto(rows[start:stop], source[start:stop])
-        if codes:
-            store.pack_codes(rows[start:stop], start)
-        elif not tree:
-            kernels.check(rows[start:stop])
-
-    for_chunks(fill, source, n_threads)
-    if store.has_outliers:
-        source = rows
-        store.fit(rows, MAX_REFIT_CELLS // n_features)
-        for_chunks(fill, rows, n_threads)
-    if tree:
-        plant_tree(store, n_threads)
-    return store
-
-
-def _tidied(rows: NDArray[Any], metric: Metric) -> NDArray[Any]:
-    """The rows in a form that is measured as it lies."""
-    # Converting 64-bit integers would hide those that are out of range.
-    wide = rows.dtype.kind != "f" and rows.itemsize == 8
-    if wide or (rows.dtype == np.uint8 and metric.name != "cosine"):
-        return np.ascontiguousarray(rows)
-    return np.ascontiguousarray(rows, np.promote_types(rows.dtype, np.float32).type)

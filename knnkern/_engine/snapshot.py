@@ -1,22 +1,23 @@
 """An index's contents at one moment. Changing it makes a new one, so searches need no lock."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from knnkern import _kernels
-from knnkern._engine import costs, searching
-from knnkern._engine.adapting import faster_form
+from knnkern._engine import costs, planning, searching
+from knnkern._engine.adapting import faster_form, first_trial
 from knnkern._engine.chunks import check_all
 from knnkern._engine.memory import is_read_only_map, memory_map_of
-from knnkern._engine.neighbors import Flat, Nearest
+from knnkern._engine.neighbors import Nearest
+from knnkern._engine.planning import Plan
 from knnkern._engine.searching import Request
-from knnkern._engine.segments import Segment, Settings, build_segments
+from knnkern._engine.segments import Segment, Settings, build_segments, one_off_segments
 from knnkern._engine.validation import (
     check_k,
-    naming_bad_values,
+    name_bad_value,
     read_rows,
     refuse_index,
 )
@@ -26,64 +27,79 @@ PIECE_BYTES = 2**25
 # Each segment is more than this many times as long as the next, so there are few of them, and
 # a row is packed again only a logarithmic number of times.
 MERGE_RATIO = 4
+# A result of this many neighbours needs no look at the memory.
+MAX_SMALL_RESULT = searching.SAFE_RESULT_BYTES // planning.NEIGHBOR_BYTES
+MAX_KEPT_PLANS = 64
 
 
 class Snapshot:
     def __init__(self, segments: tuple[Segment, ...], next_index: int, settings: Settings) -> None:
         self.segments, self.next_index, self.settings = segments, next_index, settings
-        self.shape = (sum(segment.n_alive for segment in segments), segments[0].rows.shape[1])
-        self._queries_seen, self._next_trial = 0, 1
-        self._small_routes: dict[tuple[int, int], int | None] = {}
+        self.shape = (sum([segment.n_alive for segment in segments]), segments[0].rows.shape[1])
+        self._queries_seen, self._next_trial = 0, first_trial(segments[0])
+        self._plans: dict[tuple[int, int], Plan] = {}
 
     @classmethod
-    def build(cls, data: Any, settings: Settings, copy: bool) -> Self:
+    def build(cls, data: Any, settings: Settings, copy: bool, n_queries: int) -> Self:
+        """Build what `n_queries` would repay. More is built if more come."""
         rows = read_rows(data, "data", settings.metric.name)
         copy = copy and not is_read_only_map(rows)
-        return cls(_checked_segments(rows, 0, settings, copy), len(rows), settings)
+        return cls(_checked_segments(rows, 0, settings, copy, n_queries), len(rows), settings)
 
     @classmethod
     def restore(
         cls, rows: NDArray[Any], indices: NDArray[np.int64], next_index: int, settings: Settings
     ) -> Self:
-        return cls(_checked_segments(rows, indices, settings, False), next_index, settings)
+        segments = _checked_segments(rows, indices, settings, False, costs.EXPECTED_QUERIES)
+        return cls(segments, next_index, settings)
 
     @classmethod
     def search_once(cls, queries: Any, data: Any, k: int, settings: Settings) -> Nearest:
         rows = read_rows(data, "data", settings.metric.name)
         queries = read_rows(queries, "queries", settings.metric.name, rows.shape)
         k = check_k(k, len(rows))
-        segments = _checked_segments(rows, 0, settings, False, len(queries))
+        try:
+            segments = one_off_segments(rows, settings, len(queries))
+        except _kernels.active.BadValue:
+            name_bad_value((rows, "data", 0))
         return cls(segments, len(rows), settings).find_plainly(queries, k)
 
     def read(self, values: Any, name: str) -> NDArray[Any]:
         return read_rows(values, name, self.settings.metric.name, self.shape)
 
-    def find_nearest(self, request: Request) -> Nearest:
-        return self._find(searching.find_nearest, request)
-
-    def find_flat(self, request: Request) -> Flat:
-        return self._find(searching.find_flat, request)
-
-    def find_plainly(self, queries: NDArray[Any], k: int) -> Nearest:
-        """`find_nearest` with no options. A small call plans once, then stays in compiled code."""
-        if type(k) is not int or not 0 < k <= self.shape[0]:
+    def find_plainly(
+        self, queries: NDArray[Any], k: int | None, radii: NDArray[np.float64] | None = None
+    ) -> Any:
+        """`find` with no other option. A small call goes straight to the kernels, with the plan
+        of the last one of its size."""
+        n_queries, segments = len(queries), self.segments
+        if radii is None and (type(k) is not int or not 0 < k <= self.shape[0]):
             k = check_k(k, self.shape[0])
-        size = (len(queries), k)
-        route = self._small_routes.get(size, -1)
-        if route == -1:
-            plan = searching.plan(self.segments, self.settings, *size)
-            small = plan.time < 2 * costs.HAND_OFF and not self.segments[0].components
-            route = plan.route if small else None
-            if len(self._small_routes) < 64:
-                self._small_routes[size] = route
-        if route is not None:
-            try:
-                return self._in_range(
-                    _kernels.active.Search(self.segments, queries, k, route).run_all()
-                )
-            except _kernels.active.BadValue:
-                pass  # the full route names it
-        return self.find_nearest(Request(queries, k))
+        size = (n_queries, k if radii is None and k else searching.TYPICAL_IN_RADIUS)
+        if (
+            n_queries >= searching.MIN_QUERIES_TO_ORDER
+            or n_queries * (k or self.shape[0]) > MAX_SMALL_RESULT
+            or self._queries_seen + n_queries >= self._next_trial
+            or segments[0].components
+            or searching.is_streamed(segments)
+        ):
+            return self.find(Request(queries, k, radii))
+        self._queries_seen += n_queries
+        if (plan := self._plans.get(size)) is None:
+            plan = planning.plan(segments, self.settings, *size)
+            if len(self._plans) < MAX_KEPT_PLANS:
+                self._plans[size] = plan
+        try:
+            return self._in_range(_kernels.active.Search(segments, queries, k, radii).run(*plan))
+        except _kernels.active.BadValue:
+            self._name_bad_value(queries)
+
+    def find(self, request: Request) -> Any:
+        try:
+            self._adapt(request)
+            return self._in_range(searching.find(self.segments, self.settings, request))
+        except _kernels.active.BadValue:
+            self._name_bad_value(request.queries if request.own is None else request.queries[:0])
 
     def _adapt(self, request: Request) -> None:
         """Give the first segment a faster form, once the queries seen would have repaid it.
@@ -95,24 +111,22 @@ class Snapshot:
         self._queries_seen += len(request.queries)
         if self._queries_seen >= self._next_trial:
             self._next_trial = 2 * self._queries_seen
-            if first := faster_form(self.segments[0], self.settings, request, self._queries_seen):
-                self.segments, self._small_routes = (first, *self.segments[1:]), {}
+            first = faster_form(self.segments[0], self.settings, request, self._queries_seen)
+            self.segments, self._plans = (first, *self.segments[1:]), {}
 
     def _in_range(self, found: Any) -> Any:
         if self.settings.metric.name in ("sqeuclidean", "inner_product"):
             _kernels.active.refuse_underflow(found[0])
         return found
 
-    def _find(self, find: Any, request: Request) -> Any:
+    def _name_bad_value(self, queries: NDArray[Any]) -> NoReturn:
         # Rows that are streamed are checked only as they are read.
-        suspects = [(segment.rows, "data", segment.first_index) for segment in self.segments]
-        if request.own is None:
-            suspects.insert(0, (request.queries, "queries", 0))
-        with naming_bad_values(*suspects):
-            self._adapt(request)
-            return self._in_range(find(self.segments, self.settings, request))
+        stored = [(segment.rows, "data", segment.first_index) for segment in self.segments]
+        name_bad_value((queries, "queries", 0), *stored)
 
     def live_indices(self) -> NDArray[np.int64]:
+        if self.shape[0] == self.next_index:
+            return np.arange(self.next_index, dtype=np.int64)
         return np.concatenate([segment.live_indices() for segment in self.segments])
 
     def count_allowed(self, mask: NDArray[np.bool_]) -> int:
@@ -180,7 +194,7 @@ class Snapshot:
             indices = np.concatenate([*(segment.live_indices() for segment in absorbed), added])
         if absorbed:
             rows = np.concatenate([*(segment.live_rows() for segment in absorbed), rows])
-        merged = build_segments(rows, indices, self.settings, copy=not absorbed)
+        merged = build_segments(rows, indices, self.settings, not absorbed, costs.EXPECTED_QUERIES)
         return Snapshot((*kept, *merged), next_index, self.settings)
 
     def without(self, indices: NDArray[np.int64]) -> "Snapshot":
@@ -193,9 +207,8 @@ class Snapshot:
             alive[rows] = False
             segment = segment._replace(alive=alive, n_alive=int(np.count_nonzero(alive)))
             if 2 * segment.n_alive < len(alive) and not _is_mapped(segment):
-                (segment,) = build_segments(
-                    segment.live_rows(), segment.live_indices(), self.settings, copy=False
-                )
+                live = segment.live_rows(), segment.live_indices()
+                (segment,) = build_segments(*live, self.settings, False, costs.EXPECTED_QUERIES)
             segments[number] = segment
         # One segment stays, even if empty: it knows the number of columns.
         kept = [segment for segment in segments if segment.n_alive] or segments[:1]
@@ -211,7 +224,9 @@ def _checked_segments(
     indices: int | NDArray[np.int64],
     settings: Settings,
     copy: bool,
-    n_queries: int | None = None,
+    n_queries: int,
 ) -> tuple[Segment, ...]:
-    with naming_bad_values((rows, "data", 0)):
+    try:
         return build_segments(rows, indices, settings, copy, n_queries)
+    except _kernels.active.BadValue:
+        name_bad_value((rows, "data", 0))

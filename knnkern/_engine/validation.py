@@ -1,13 +1,9 @@
 """Checks on what users pass, and the errors that name the cause and the mend."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
-
-from knnkern import _kernels
 
 MAX_FEATURES = 2**21
 # Squares of differences, summed over MAX_FEATURES columns, stay finite.
@@ -147,23 +143,19 @@ def check_values(matrix: NDArray[Any], name: str, first_row: int = 0, bits: bool
         raise ValueError(f"row {first_row + start + row} of {name} (column {column}) {fault}")
 
 
-@contextlib.contextmanager
-def naming_bad_values(*suspects: tuple[NDArray[Any], str, int]) -> Iterator[None]:
-    """When a kernel meets a bad value, find it among these (matrix, name, first row)."""
+def name_bad_value(*suspects: tuple[NDArray[Any], str, int]) -> NoReturn:
+    """After a kernel's BadValue, find it among these (matrix, name, first row)."""
     try:
-        yield
-    except _kernels.active.BadValue:
-        try:
-            for suspect in suspects:
-                check_values(*suspect)
-        except ValueError as named:
-            raise named from None
-        raise
+        for suspect in suspects:
+            check_values(*suspect)
+    except ValueError as named:
+        raise named from None
+    raise ValueError("an input changed while it was being read; pass a copy")
 
 
 def check_k(k: Any, limit: int | None, name: str = "k", among: str = "rows") -> int:
     """Return `k` as an int from 1 to `limit`, the number of rows that may be returned."""
-    whole = isinstance(k, int | np.integer) and not isinstance(k, bool)
+    whole = type(k) is int or (isinstance(k, int | np.integer) and not isinstance(k, bool))
     if whole and k >= 1 and (limit is None or k <= limit):
         return int(k)
     span = "of 1 or more" if limit is None else f"from 1 to {limit}, the number of {among}"
@@ -212,7 +204,9 @@ def as_mask(values: Any, n_indices: int) -> NDArray[np.bool_]:
     return mask
 
 
-def as_radii(values: Any, n_queries: int, may_be_negative: bool) -> NDArray[np.float64]:
+def as_radii(values: Any, n_queries: int, metric_name: str) -> NDArray[np.float64]:
+    if type(values) is float and values >= 0:  # the usual case, at a fifth of the cost
+        return np.array(values).repeat(n_queries)
     radii = np.asarray(values)
     if radii.dtype.kind not in "fiu" or radii.shape not in ((), (n_queries,)):
         raise ValueError(
@@ -220,6 +214,6 @@ def as_radii(values: Any, n_queries: int, may_be_negative: bool) -> NDArray[np.f
             f"{radii.shape} and dtype {radii.dtype}"
         )
     radii = np.full(n_queries, radii, np.float64)
-    if not (radii >= (-np.inf if may_be_negative else 0)).all():
+    if not (radii >= (-np.inf if metric_name == "inner_product" else 0)).all():
         raise ValueError("radius must not be NaN, nor negative unless the metric is inner_product")
     return radii

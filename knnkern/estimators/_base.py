@@ -11,7 +11,7 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils._param_validation import StrOptions
 
 from knnkern.estimators import _routing
-from knnkern.index import Index
+from knnkern.index import Index, PatientIndex
 
 PICKLE_FORMAT = 1
 
@@ -140,7 +140,7 @@ class EngineEstimator:
         if self._built is None or self._built[0] != wanted:
             n_threads = _routing.threads_for(self.n_jobs)
             options = {"n_threads": n_threads, "device": self.device, "copy": copy}
-            self._built = (wanted, Index(self._rows, **self._index_settings, **options))
+            self._built = (wanted, PatientIndex(self._rows, **self._index_settings, **options))
         return self._built[1]
 
     def _targets(self: Any) -> NDArray[Any]:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from knnkern._engine.threads import resolve_threads, run_tasks, split
+from knnkern._engine.threads import resolve_threads, split
+from knnkern._kernels.pool import run_tasks
 from knnkern.loops.numba_rungs import compile_loops
 from knnkern.study.methods import matrix_queries, methods, time_test
 from knnkern.study.plan import Study

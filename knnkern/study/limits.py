@@ -9,8 +9,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from knnkern import _kernels
-from knnkern._engine.threads import resolve_threads, run_tasks
+from knnkern._engine.threads import resolve_threads
+from knnkern._kernels.pool import release_scratch, run_tasks
 from knnkern.study.methods import classify, matrix_queries, methods
 from knnkern.study.plan import Study
 from knnkern.study.timing import Record, grow, repeat
@@ -70,7 +70,7 @@ def measure_peaks(study: Study) -> Record:
 
 def traced(run: Callable[[], Any]) -> tuple[Any, int, int]:
     """What `run` returns, the bytes that it leaves allocated, and the most that it held."""
-    _kernels.active.release_scratch()
+    release_scratch()
     tracemalloc.start()
     try:
         return run(), *tracemalloc.get_traced_memory()

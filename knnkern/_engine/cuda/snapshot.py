@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from knnkern._engine.memory import check_fits
 from knnkern._engine.neighbors import Nearest
-from knnkern._engine.searching import NEIGHBOR_BYTES, Request
+from knnkern._engine.planning import NEIGHBOR_BYTES
+from knnkern._engine.searching import Request
 from knnkern._engine.segments import Settings
 from knnkern._engine.snapshot import PIECE_BYTES
 from knnkern._engine.validation import as_matrix, check_k, check_shape, is_on_gpu, refuse_index
@@ -78,7 +79,7 @@ class CudaSnapshot:
         self.shape: tuple[int, int] = tuple(rows.shape)
 
     @classmethod
-    def build(cls, data: Any, settings: Settings, copy: bool) -> Self:
+    def build(cls, data: Any, settings: Settings, copy: bool, n_queries: int) -> Self:
         rows = _read(data, "data")
         snapshot = cls(rows, np.arange(len(rows), dtype=np.int64), len(rows), settings)
         snapshot._card(copy)
@@ -92,7 +93,7 @@ class CudaSnapshot:
 
     @classmethod
     def search_once(cls, queries: Any, data: Any, k: int, settings: Settings) -> Nearest:
-        snapshot = cls.build(data, settings, copy=False)
+        snapshot = cls.build(data, settings, False, 0)
         return snapshot.find_plainly(snapshot.read(queries, "queries"), k)
 
     def _card(self, copy: bool = True) -> "Card":
@@ -112,16 +113,15 @@ class CudaSnapshot:
         positions = None if indices is None else np.searchsorted(self._indices, indices)
         yield self._card().stored(positions)
 
-    def find_nearest(self, request: Request) -> Nearest:
+    def find(self, request: Request) -> Nearest:
+        if request.radii is not None or request.k is None:
+            _refuse("search_radius")
+        size = len(request.queries) * request.k * NEIGHBOR_BYTES
+        check_fits(size, "the result", "lower k, or search in pieces")
         return self._card().find_nearest(request)
 
-    def find_plainly(self, queries: Any, k: int) -> Nearest:
-        k = check_k(k, self.shape[0])
-        check_fits(len(queries) * k * NEIGHBOR_BYTES, "the result", "lower k, or search in pieces")
-        return self.find_nearest(Request(queries, k))
-
-    def find_flat(self, request: Request) -> NoReturn:
-        _refuse("search_radius")
+    def find_plainly(self, queries: Any, k: int | None, radii: Any = None) -> Any:
+        return self.find(Request(queries, check_k(k, self.shape[0]) if radii is None else k, radii))
 
     def with_rows(self, rows: Any) -> NoReturn:
         _refuse("add", "build a new Index of all the rows, or use device='cpu'")

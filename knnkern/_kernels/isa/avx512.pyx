@@ -1,5 +1,5 @@
 """AVX-512 with VNNI and VPOPCNTDQ. portable.pyx says what each primitive does."""
-from libc.stdint cimport int8_t, int32_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 
 include "vectors.pxi"
 
@@ -15,7 +15,6 @@ cdef enum:
 
 cdef extern from "<immintrin.h>" nogil:
     ctypedef long long __m128i
-    ctypedef long long __m256i
     ctypedef long long __m512i
     ctypedef float __m256
     enum: _CMP_LE_OQ, _CMP_NEQ_OQ
@@ -30,6 +29,8 @@ cdef extern from "<immintrin.h>" nogil:
     vf64 max_f64 "_mm512_max_pd"(vf64, vf64)
     vf32 abs_f32 "_mm512_abs_ps"(vf32)
     vf64 abs_f64 "_mm512_abs_pd"(vf64)
+    vf64 sqrt_f64 "_mm512_sqrt_pd"(vf64)
+    vf32 sqrt_f32 "_mm512_sqrt_ps"(vf32)
     vf32 fma_f32 "_mm512_fmadd_ps"(vf32, vf32, vf32)
     vf64 fma_f64 "_mm512_fmadd_pd"(vf64, vf64, vf64)
 
@@ -38,6 +39,12 @@ cdef extern from "<immintrin.h>" nogil:
     __m512i _mm512_max_epu8(__m512i, __m512i)
     __m512i _mm512_min_epu8(__m512i, __m512i)
     __m512i _mm512_min_epi32(__m512i, __m512i)
+    __m512i _mm512_max_epi32(__m512i, __m512i)
+    __m512i _mm512_permutexvar_epi32(__m512i, __m512i)
+    __m512i _mm512_mask_compress_epi32(__m512i, unsigned, __m512i)
+    __m128i _mm_cvtsi64_si128(long long)
+    __m512i _mm512_cvtepu8_epi64(__m128i)
+    vf64 _mm512_cvtepi64_pd(__m512i)
     __m512i _mm512_popcnt_epi64(__m512i)
     __m512i _mm512_permutex2var_epi32(__m512i, __m512i, __m512i)
     __m512i _mm512_setr_epi32(int, ...)
@@ -51,14 +58,15 @@ cdef extern from "<immintrin.h>" nogil:
     double _mm512_cvtsd_f64(vf64)
     vf64 _mm512_cvtps_pd(__m256)
     __m256 _mm512_cvtpd_ps(vf64)
-    __m256i _mm512_cvtpd_epi32(vf64)
-    __m128i _mm256_cvtepi32_epi8(__m256i)
+    __m128i _mm512_cvtepi32_epi8(__m512i)
+    vf32 _mm512_castps256_ps512(__m256)
+    vf32 _mm512_insertf32x8(vf32, __m256, int)
+    vf32 _mm512_maskz_loadu_ps(unsigned, const float*)
     __m256 _mm256_loadu_ps(const float*)
     __m256 _mm256_maskz_loadu_ps(unsigned, const float*)
     vf64 _mm512_maskz_loadu_pd(unsigned, const double*)
     __m512i _mm512_maskz_loadu_epi8(uint64_t, const void*)
-    void _mm256_storeu_ps(float*, __m256)
-    void _mm_storel_epi64(__m128i*, __m128i)
+    void _mm_storeu_si128(__m128i*, __m128i)
 
 
 cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
@@ -81,6 +89,15 @@ cdef inline vu64 popcount(vu64 bits) noexcept nogil:
 
 cdef inline vi32 min_i32(vi32 a, vi32 b) noexcept nogil:
     return <vi32>_mm512_min_epi32(<__m512i>a, <__m512i>b)
+
+cdef inline vi32 max_i32(vi32 a, vi32 b) noexcept nogil:
+    return <vi32>_mm512_max_epi32(<__m512i>a, <__m512i>b)
+
+cdef inline vi32 shuffle(vi32 a, vi32 lanes) noexcept nogil:
+    return <vi32>_mm512_permutexvar_epi32(<__m512i>lanes, <__m512i>a)
+
+cdef inline vi32 compress(vi32 a, unsigned kept) noexcept nogil:
+    return <vi32>_mm512_mask_compress_epi32(<__m512i>a, kept, <__m512i>a)
 
 cdef inline vf32 unequal_f32(vf32 a, vf32 b) noexcept nogil:
     return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(a, b, _CMP_NEQ_OQ), splat_f32(1))
@@ -114,6 +131,9 @@ cdef inline double fold_f64(vf64 a) noexcept nogil:
     a += _mm512_shuffle_f64x2(a, a, 0b10110001)
     return _mm512_cvtsd_f64(a + _mm512_unpackhi_pd(a, a))
 
+cdef inline vf64 widen_u8(uint64_t word) noexcept nogil:
+    return _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(_mm_cvtsi64_si128(word)))
+
 cdef inline vf64 widen_f32(const float* cells) noexcept nogil:
     return _mm512_cvtps_pd(_mm256_loadu_ps(cells))
 
@@ -126,11 +146,14 @@ cdef inline vf64 first_f64(const double* cells, int n) noexcept nogil:
 cdef inline vu64 first_u8(const uint8_t* cells, int n) noexcept nogil:
     return <vu64>_mm512_maskz_loadu_epi8((1ULL << n) - 1, cells)
 
-cdef inline void store_f32(float* cells, vf64 a) noexcept nogil:
-    _mm256_storeu_ps(cells, _mm512_cvtpd_ps(a))
+cdef inline vf32 first_singles(const float* cells, int n) noexcept nogil:
+    return _mm512_maskz_loadu_ps((1 << n) - 1, cells)
 
-cdef inline void store_i8(int8_t* cells, vf64 whole) noexcept nogil:
-    _mm_storel_epi64(<__m128i*>cells, _mm256_cvtepi32_epi8(_mm512_cvtpd_epi32(whole)))
+cdef inline vf32 narrow_f64(vf64 a, vf64 b) noexcept nogil:
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(a)), _mm512_cvtpd_ps(b), 1)
+
+cdef inline void store_low_bytes(char* out, vf32 a) noexcept nogil:
+    _mm_storeu_si128(<__m128i*>out, _mm512_cvtepi32_epi8(<__m512i>a))
 
 
 include "../shared/all.pxi"

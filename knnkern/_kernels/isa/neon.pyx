@@ -1,5 +1,5 @@
 """NEON with the dot product extension. portable.pyx says what each primitive does."""
-from libc.stdint cimport int8_t, int32_t, uint64_t
+from libc.stdint cimport int32_t, uint64_t
 
 include "vectors.pxi"
 
@@ -24,12 +24,15 @@ cdef extern from "<arm_neon.h>" nogil:
     vf32 splat_f32 "vdupq_n_f32"(float)
     vf64 splat_f64 "vdupq_n_f64"(double)
     vi32 min_i32 "vminq_s32"(vi32, vi32)
+    vi32 max_i32 "vmaxq_s32"(vi32, vi32)
     vf32 min_f32 "vminnmq_f32"(vf32, vf32)
     vf64 min_f64 "vminnmq_f64"(vf64, vf64)
     vf32 max_f32 "vmaxnmq_f32"(vf32, vf32)
     vf64 max_f64 "vmaxnmq_f64"(vf64, vf64)
     vf32 abs_f32 "vabsq_f32"(vf32)
     vf64 abs_f64 "vabsq_f64"(vf64)
+    vf32 sqrt_f32 "vsqrtq_f32"(vf32)
+    vf64 sqrt_f64 "vsqrtq_f64"(vf64)
     double fold_f64 "vaddvq_f64"(vf64)
 
     vi32 vdotq_s32(vi32, int8x16_t, int8x16_t)
@@ -57,8 +60,10 @@ cdef extern from "<arm_neon.h>" nogil:
     vf64 vcvt_f64_f32(float32x2_t)
     float32x2_t vcvt_f32_f64(vf64)
     float32x2_t vld1_f32(const float*)
-    void vst1_f32(float*, float32x2_t)
-    double vgetq_lane_f64(vf64, int)
+    vf32 vcvt_high_f32_f64(float32x2_t, vf64)
+    uint8x16_t vqtbl1q_u8(uint8x16_t, uint8x16_t)
+    int32_t vgetq_lane_s32(vi32, int)
+    vf32 vsetq_lane_f32(float, vf32, int)
     vf64 vsetq_lane_f64(double, vf64, int)
 
 
@@ -82,6 +87,9 @@ cdef inline vu64 min_u8(vu64 a, vu64 b) noexcept nogil:
 
 cdef inline vu64 popcount(vu64 bits) noexcept nogil:
     return add_bytes(vcntq_u8(<uint8x16_t>bits))
+
+cdef inline vi32 shuffle(vi32 a, vi32 lanes) noexcept nogil:
+    return <vi32>vqtbl1q_u8(<uint8x16_t>a, <uint8x16_t>(lanes * 0x04040404 + 0x03020100))
 
 cdef inline vf32 fma_f32(vf32 a, vf32 b, vf32 c) noexcept nogil:
     return vfmaq_f32(c, a, b)
@@ -116,6 +124,9 @@ cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil
     out[0] = <vi32>vzip1q_u64(<vu64>a, <vu64>b) if wide else vzip1q_s32(a, b)
     out[1] = <vi32>vzip2q_u64(<vu64>a, <vu64>b) if wide else vzip2q_s32(a, b)
 
+cdef inline vf64 widen_u8(uint64_t word) noexcept nogil:
+    return vsetq_lane_f64(word >> 8 & 255, splat_f64(word & 255), 1)
+
 cdef inline vf64 widen_f32(const float* cells) noexcept nogil:
     return vcvt_f64_f32(vld1_f32(cells))
 
@@ -125,12 +136,20 @@ cdef inline vf64 first_f32(const float* cells, int n) noexcept nogil:
 cdef inline vf64 first_f64(const double* cells, int n) noexcept nogil:
     return (<vf64*>cells)[0] if n == 2 else vsetq_lane_f64(cells[0] if n else 0, splat_f64(0), 0)
 
-cdef inline void store_f32(float* cells, vf64 a) noexcept nogil:
-    vst1_f32(cells, vcvt_f32_f64(a))
+cdef inline vf32 first_singles(const float* cells, int n) noexcept nogil:
+    cdef vf32 padded = splat_f32(0)
+    if n > 0:
+        padded = vsetq_lane_f32(cells[0], padded, 0)
+    if n > 1:
+        padded = vsetq_lane_f32(cells[1], padded, 1)
+    return vsetq_lane_f32(cells[2], padded, 2) if n > 2 else padded
 
-cdef inline void store_i8(int8_t* cells, vf64 whole) noexcept nogil:
-    cells[0] = <int8_t>vgetq_lane_f64(whole, 0)
-    cells[1] = <int8_t>vgetq_lane_f64(whole, 1)
+cdef inline vf32 narrow_f64(vf64 a, vf64 b) noexcept nogil:
+    return vcvt_high_f32_f64(vcvt_f32_f64(a), b)
+
+cdef inline void store_low_bytes(char* out, vf32 a) noexcept nogil:
+    cdef vi32 low = <vi32>vqtbl1q_u8(<uint8x16_t>a, <uint8x16_t>splat_i32(0x0C080400))
+    (<int32_t*>out)[0] = vgetq_lane_s32(low, 0)
 
 
 include "unmasked.pxi"

@@ -1,5 +1,5 @@
 """Plain loops for any compiler: each vector has one lane. This file defines the primitives."""
-from libc.math cimport fabs, fabsf
+from libc.math cimport fabs, fabsf, sqrt, sqrtf
 from libc.stdint cimport int8_t, int32_t, uint8_t, uint64_t
 
 ctypedef int32_t vi32
@@ -75,18 +75,21 @@ cdef inline void prefetch(const void* address) noexcept nogil:
 
 
 # splat: one number in every lane. at_most: a bit for each lane that does not exceed the limit.
-# unequal: 1.0 in the lanes that differ. fma may round once or twice.
+# unequal: 1.0 in the lanes that differ. fma rounds once wherever LANES > 1.
 cdef inline vi32 splat_i32(int32_t a) noexcept nogil: return a
 cdef inline vu64 splat_u64(uint64_t a) noexcept nogil: return a
 cdef inline vf32 splat_f32(float a) noexcept nogil: return a
 cdef inline vf64 splat_f64(double a) noexcept nogil: return a
 cdef inline vi32 min_i32(vi32 a, vi32 b) noexcept nogil: return a if a < b else b
+cdef inline vi32 max_i32(vi32 a, vi32 b) noexcept nogil: return a if a > b else b
 cdef inline vf32 min_f32(vf32 a, vf32 b) noexcept nogil: return a if a < b else b
 cdef inline vf64 min_f64(vf64 a, vf64 b) noexcept nogil: return a if a < b else b
 cdef inline vf32 max_f32(vf32 a, vf32 b) noexcept nogil: return a if a > b else b
 cdef inline vf64 max_f64(vf64 a, vf64 b) noexcept nogil: return a if a > b else b
 cdef inline vf32 abs_f32(vf32 a) noexcept nogil: return fabsf(a)
 cdef inline vf64 abs_f64(vf64 a) noexcept nogil: return fabs(a)
+cdef inline vf32 sqrt_f32(vf32 a) noexcept nogil: return sqrtf(a)
+cdef inline vf64 sqrt_f64(vf64 a) noexcept nogil: return sqrt(a)
 cdef inline vf32 fma_f32(vf32 a, vf32 b, vf32 c) noexcept nogil: return a * b + c
 cdef inline vf64 fma_f64(vf64 a, vf64 b, vf64 c) noexcept nogil: return a * b + c
 cdef inline vf32 unequal_f32(vf32 a, vf32 b) noexcept nogil: return a != b
@@ -94,6 +97,16 @@ cdef inline vf64 unequal_f64(vf64 a, vf64 b) noexcept nogil: return a != b
 cdef inline unsigned at_most_i32(vi32 a, int32_t limit) noexcept nogil: return a <= limit
 cdef inline unsigned at_most_f32(vf32 a, float limit) noexcept nogil: return a <= limit
 cdef inline unsigned at_most_f64(vf64 a, double limit) noexcept nogil: return a <= limit
+
+
+cdef inline vi32 shuffle(vi32 a, vi32 lanes) noexcept nogil:
+    """In each lane, the lane of `a` that `lanes` names there."""
+    return a
+
+
+cdef inline vf64 widen_u8(uint64_t word) noexcept nogil:
+    """A byte of the word in each lane, the lowest first."""
+    return word & 255
 
 
 cdef inline vi32 narrow_u64(vu64 a, vu64 b) noexcept nogil:
@@ -111,12 +124,21 @@ cdef inline double fold_f64(vf64 a) noexcept nogil:
     return a
 
 
-# Moves between memory and float64 lanes. The `first` forms read only `n` cells and pad with 0.
+cdef inline vf32 narrow_f64(vf64 a, vf64 b) noexcept nogil:
+    """a's lanes, then b's, rounded to float32, for as many as fit."""
+    return <float>a
+
+
+cdef inline void store_low_bytes(char* out, vf32 a) noexcept nogil:
+    """Write the lowest byte of each lane's bits."""
+    out[0] = <char>(<uint8_t>(<int32_t*>&a)[0])
+
+
+# Loads. The `first` forms read only `n` cells and pad with 0; `first_singles` never fills a vector.
 cdef inline vf64 widen_f32(const float* cells) noexcept nogil: return cells[0]
 cdef inline vf64 first_f32(const float* cells, int n) noexcept nogil: return cells[0] if n else 0
 cdef inline vf64 first_f64(const double* cells, int n) noexcept nogil: return cells[0] if n else 0
-cdef inline void store_f32(float* cells, vf64 a) noexcept nogil: cells[0] = <float>a
-cdef inline void store_i8(int8_t* cells, vf64 whole) noexcept nogil: cells[0] = <int8_t>whole
+cdef inline vf32 first_singles(const float* cells, int n) noexcept nogil: return 0
 
 
 include "unmasked.pxi"

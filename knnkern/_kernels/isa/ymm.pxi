@@ -1,5 +1,5 @@
 # What the 256-bit x86 levels share: everything but the dot product of bytes.
-from libc.stdint cimport int8_t, int32_t, uint64_t
+from libc.stdint cimport int32_t, uint64_t
 
 include "vectors.pxi"
 
@@ -23,6 +23,8 @@ cdef extern from "<immintrin.h>" nogil:
     vf64 min_f64 "_mm256_min_pd"(vf64, vf64)
     vf32 max_f32 "_mm256_max_ps"(vf32, vf32)
     vf64 max_f64 "_mm256_max_pd"(vf64, vf64)
+    vf64 sqrt_f64 "_mm256_sqrt_pd"(vf64)
+    vf32 sqrt_f32 "_mm256_sqrt_ps"(vf32)
     vf32 fma_f32 "_mm256_fmadd_ps"(vf32, vf32, vf32)
     vf64 fma_f64 "_mm256_fmadd_pd"(vf64, vf64, vf64)
 
@@ -30,6 +32,10 @@ cdef extern from "<immintrin.h>" nogil:
     __m256i _mm256_max_epu8(__m256i, __m256i)
     __m256i _mm256_min_epu8(__m256i, __m256i)
     __m256i _mm256_min_epi32(__m256i, __m256i)
+    __m256i _mm256_max_epi32(__m256i, __m256i)
+    __m128i _mm_cvtsi32_si128(int)
+    __m128i _mm_cvtepu8_epi32(__m128i)
+    vf64 _mm256_cvtepi32_pd(__m128i)
     __m256i _mm256_shuffle_epi8(__m256i, __m256i)
     __m256i _mm256_cmpgt_epi32(__m256i, __m256i)
     __m256i _mm256_cmpgt_epi64(__m256i, __m256i)
@@ -52,14 +58,13 @@ cdef extern from "<immintrin.h>" nogil:
     double _mm256_cvtsd_f64(vf64)
     vf64 _mm256_cvtps_pd(__m128)
     __m128 _mm256_cvtpd_ps(vf64)
-    __m128i _mm256_cvtpd_epi32(vf64)
-    __m128i _mm_shuffle_epi8(__m128i, __m128i)
-    __m128i _mm_cvtsi32_si128(int)
-    int _mm_cvtsi128_si32(__m128i)
+    vf32 _mm256_set_m128(__m128, __m128)
+    __m256i _mm256_permutevar8x32_epi32(__m256i, __m256i)
+    vf32 _mm256_maskload_ps(const float*, __m256i)
     __m128 _mm_loadu_ps(const float*)
     __m128 _mm_maskload_ps(const float*, __m128i)
     vf64 _mm256_maskload_pd(const double*, __m256i)
-    void _mm_storeu_ps(float*, __m128)
+    void _mm_storel_epi64(__m128i*, __m128i)
 
 
 cdef inline vu64 sad(vu64 a, vu64 b) noexcept nogil:
@@ -82,6 +87,12 @@ cdef inline vu64 popcount(vu64 bits) noexcept nogil:
 
 cdef inline vi32 min_i32(vi32 a, vi32 b) noexcept nogil:
     return <vi32>_mm256_min_epi32(<__m256i>a, <__m256i>b)
+
+cdef inline vi32 max_i32(vi32 a, vi32 b) noexcept nogil:
+    return <vi32>_mm256_max_epi32(<__m256i>a, <__m256i>b)
+
+cdef inline vi32 shuffle(vi32 a, vi32 lanes) noexcept nogil:
+    return <vi32>_mm256_permutevar8x32_epi32(<__m256i>a, <__m256i>lanes)
 
 cdef inline vf32 abs_f32(vf32 a) noexcept nogil:
     return _mm256_and_ps(a, <vf32>splat_i32(0x7FFFFFFF))
@@ -122,21 +133,29 @@ cdef inline double fold_f64(vf64 a) noexcept nogil:
     a += _mm256_permute2f128_pd(a, a, 1)
     return _mm256_cvtsd_f64(a + _mm256_unpackhi_pd(a, a))
 
+cdef inline vf64 widen_u8(uint64_t word) noexcept nogil:
+    return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(<int>word)))
+
 cdef inline vf64 widen_f32(const float* cells) noexcept nogil:
     return _mm256_cvtps_pd(_mm_loadu_ps(cells))
 
+cdef inline __m256i lanes_below(int n) noexcept nogil:
+    return _mm256_cmpgt_epi32(<__m256i>splat_i32(n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))
+
 cdef inline vf64 first_f32(const float* cells, int n) noexcept nogil:
-    cdef __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)
-    cdef __m256i wanted = _mm256_cmpgt_epi32(<__m256i>splat_i32(n), lanes)
-    return _mm256_cvtps_pd(_mm_maskload_ps(cells, _mm256_castsi256_si128(wanted)))
+    return _mm256_cvtps_pd(_mm_maskload_ps(cells, _mm256_castsi256_si128(lanes_below(n))))
 
 cdef inline vf64 first_f64(const double* cells, int n) noexcept nogil:
     cdef __m256i lanes = _mm256_setr_epi64x(0, 1, 2, 3)
     return _mm256_maskload_pd(cells, _mm256_cmpgt_epi64(<__m256i>splat_u64(n), lanes))
 
-cdef inline void store_f32(float* cells, vf64 a) noexcept nogil:
-    _mm_storeu_ps(cells, _mm256_cvtpd_ps(a))
+cdef inline vf32 first_singles(const float* cells, int n) noexcept nogil:
+    return _mm256_maskload_ps(cells, lanes_below(n))
 
-cdef inline void store_i8(int8_t* cells, vf64 whole) noexcept nogil:
-    cdef __m128i low = _mm_shuffle_epi8(_mm256_cvtpd_epi32(whole), _mm_cvtsi32_si128(0x0C080400))
-    (<int32_t*>cells)[0] = _mm_cvtsi128_si32(low)
+cdef inline vf32 narrow_f64(vf64 a, vf64 b) noexcept nogil:
+    return _mm256_set_m128(_mm256_cvtpd_ps(b), _mm256_cvtpd_ps(a))
+
+cdef inline void store_low_bytes(char* out, vf32 a) noexcept nogil:
+    cdef __m256i low = _mm256_shuffle_epi8(<__m256i>a, <__m256i>splat_i32(0x0C080400))
+    low = _mm256_permutevar8x32_epi32(low, <__m256i>splat_u64(4ULL << 32))
+    _mm_storel_epi64(<__m128i*>out, _mm256_castsi256_si128(low))

@@ -22,9 +22,11 @@
 #                                    <= Q.X + |s| * max|X| + (|Q| + |s|) * max|r|.
 #
 # Rounding. `margin` covers the float64 steps here, in `quantise` and in the definition of the
-# distance; `tile_margin` covers a float tile's sum; UNDERFLOW_SLACK covers what they flush to 0.
+# distance; `tile_margin` covers a float tile's sum, and `tally_margin` the float32 sums of
+# residuals and squares. COLUMN_SLACK covers what floats flush to 0, and for bytes the three float32
+# roundings before a code: 1.5 eps of at most 128, for the query and for the row.
 
-cdef double[3] UNDERFLOW_SLACK = [2.0**-40, 2.0**-70, 2.0**-500]  # a column, by Precision
+cdef double[3] COLUMN_SLACK = [2.0**-14, 2.0**-70, 2.0**-500]  # by Precision
 
 cdef struct Probe:  # a query, as one screen sees it
     char* code
@@ -35,6 +37,14 @@ cdef struct Probe:  # a query, as one screen sees it
     double length  # principal components: the query's own
     double nearest  # no row can be nearer than this
     bint exact  # scores are the definition's own sums
+
+
+cdef bint is_zero(const Rows* rows, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(rows.n_features):
+        if read_cell(rows, row, j):
+            return False
+    return True
 
 
 cdef int encode_query(
@@ -52,9 +62,14 @@ cdef int encode_query(
         probe.shift = reduce(PRODUCTS, s.centre, ruler.row, n)
         probe.centre_length = reduce(ABSOLUTES, origin, s.centre, n) * s.scale
         probe.gain = scale_for(size / (s.highest if s.precision == BYTES else 1))
+        if s.lossless and 1 <= size <= s.highest:
+            probe.gain = floor(probe.gain)  # whole numbers then leave no residual
         probe.nearest = -INFINITY if size else 0
         own = s[0]
         own.centre, own.scale, own.lossless = origin, probe.gain, False
+        own.single_centre = NULL
+        if s.precision != DOUBLES and suits_float32(probe.gain):
+            own.single_centre = <const float*>origin
         encode_one(&own, ruler, queries, query, probe.code, &probe.stats)
     else:
         encode_one(s, ruler, queries, query, probe.code, &probe.stats)
@@ -63,13 +78,12 @@ cdef int encode_query(
             or narrow_to_bytes(as_doubles(queries, query, ruler.row), n, ruler.query_bytes)
         )
     if ruler.metric == COSINE:
-        probe.nearest = reduce(LARGEST, origin, as_doubles(queries, query, ruler.row), n) == 0
+        probe.nearest = is_zero(queries, query)
     if uses_dot(s):
+        sign_bytes(s, probe.code, &probe.stats)
         # The tile multiplies by unsigned row codes, which are too large by -lowest.
         probe.offset = -2 * (DOT_ROW_OFFSET + s.lowest) * probe.stats.total
         probe.offset += probe.stats.squares if s.norm == SQUARES else 0
-    elif s.precision == BYTES:
-        make_unsigned(s, probe.code, s.code_bytes)
     return 0
 
 
@@ -82,7 +96,7 @@ cdef int encode_projected(
     coder.metric, coder.n_features = EUCLIDEAN, projected.n_features
     encode_query(s, &coder, projected, place, probe, NULL)
     probe.length = 1 if ruler.metric == COSINE else sqrt(
-        own_squares(as_doubles(queries, query, ruler.row), ruler.n_features)
+        rough_squares(as_doubles(queries, query, ruler.row), ruler.n_features)
     )
     return 0
 
@@ -106,10 +120,17 @@ cdef inline double margin(const Ruler* ruler) noexcept nogil:
 
 
 cdef inline double tile_margin(const Screen* s, const Ruler* ruler) noexcept nogil:
-    return (ruler.n_features + 4) * FLT_EPSILON if s.precision == SINGLES else margin(ruler)
+    return (ruler.n_features + 8) * FLT_EPSILON if s.precision == SINGLES else margin(ruler)
 
 
-cdef inline double residual_length(const Screen* s, double residual) noexcept nogil:
+cdef inline double tally_margin(const Ruler* ruler) noexcept nogil:
+    return (ruler.n_features + 16) * FLT_EPSILON
+
+
+cdef inline double residual_length(
+    const Screen* s, const Ruler* ruler, double residual
+) noexcept nogil:
+    residual *= 1 + tally_margin(ruler)
     if s.norm == ABSOLUTES:
         return residual
     return min(0.5, sqrt(residual)) if s.norm == LARGEST else sqrt(residual)
@@ -117,23 +138,27 @@ cdef inline double residual_length(const Screen* s, double residual) noexcept no
 
 cdef double slack_of(const Screen* s, const Ruler* ruler, const Probe* probe) noexcept nogil:
     """How far the codes can stray from the rows; see the top of this file."""
-    cdef double own = residual_length(s, probe.stats.residual)
-    cdef double rows = residual_length(s, s.residual)
-    cdef double slack = ruler.n_features * UNDERFLOW_SLACK[<int>s.precision], length, reach
+    cdef double own = residual_length(s, ruler, probe.stats.residual)
+    cdef double rows = residual_length(s, ruler, s.residual)
+    cdef double width = ruler.n_features, spare = 1 + tally_margin(ruler), length, reach
+    cdef double slack = COLUMN_SLACK[<int>s.precision] * (
+        width if s.norm == ABSOLUTES else sqrt(width)
+    )
     if probe.exact or s.norm == UNEQUAL:
         return 0
     if s.norm == PRODUCTS:
-        length, reach = sqrt(probe.stats.squares) + own, sqrt(s.reach)
-        slack = (slack + UNDERFLOW_SLACK[<int>SINGLES]) * (1 + reach + length)
+        length, reach = sqrt(probe.stats.squares * spare) + own, sqrt(s.reach * spare)
+        slack = (slack + COLUMN_SLACK[<int>SINGLES]) * (1 + reach + length + rows)
         slack += own * reach + length * rows + tile_margin(s, ruler) * length * reach
         return slack + margin(ruler) * length * (probe.centre_length + reach + rows)
     if s.error:
         slack += projection_slack(s, probe.length)
     if ruler.metric == COSINE:
-        slack += margin(ruler) * s.scale  # codes come from a product, not the quotient
+        # Codes come from a product, not the quotient.
+        slack += (margin(ruler) + (3 * FLT_EPSILON if s.single_centre else 0)) * s.scale
     if s.precision == BYTES:
         return slack + own + rows
-    length = sqrt(probe.stats.squares * (ruler.n_features if s.norm == ABSOLUTES else 1))
+    length = sqrt(probe.stats.squares * spare * (width if s.norm == ABSOLUTES else 1))
     return slack + 2 * (FLT_EPSILON if s.precision == SINGLES else 2 * DBL_EPSILON) * length
 
 

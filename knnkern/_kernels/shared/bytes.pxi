@@ -8,6 +8,8 @@ cdef enum:
     VECTOR_SIZE = 8 * WIDE_LANES
     BYTES_PER_SUM = 16384  # this many products of bytes fit in 32 bits
 
+cdef uint64_t TOP_BITS = 0x8080808080808080ULL
+
 
 cdef inline vu64 byte_step(Norm norm, vu64 total, vu64 a, vu64 b) noexcept nogil:
     if norm == ABSOLUTES:
@@ -35,7 +37,7 @@ cdef inline vu64 load_bytes(const uint8_t* cells) noexcept nogil:
 
 
 cdef inline void add_vector(Norm norm, vu64* total, vi32* products, vu64 a, vu64 b) noexcept nogil:
-    cdef vu64 zero = splat_u64(0), flip = splat_u64(0x8080808080808080ULL)
+    cdef vu64 zero = splat_u64(0), flip = splat_u64(TOP_BITS)
     cdef int half
     if norm != SQUARES and norm != PRODUCTS:
         total[0] = byte_step(norm, total[0], a, b)
@@ -82,3 +84,16 @@ cdef inline double reduce_bytes(
         else:
             result += (<int64_t*>&total)[i]
     return <double>result
+
+
+cdef inline void reduce_byte_rows(
+    Norm norm, const uint8_t* query, const Rows* rows, const int32_t* chosen, Py_ssize_t n,
+    double* out,
+) noexcept nogil:
+    cdef Py_ssize_t i, fetched = 0 if needs_prefetch(rows, chosen, n) else n
+    cdef Py_ssize_t ahead = rows_ahead(rows) + 4
+    for i in range(n):
+        while fetched < min(n, i + ahead):
+            prefetch_row(rows, chosen[fetched])
+            fetched += 1
+        out[i] = reduce_bytes(norm, query, <const uint8_t*>row_at(rows, chosen[i]), rows.n_features)

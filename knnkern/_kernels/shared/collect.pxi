@@ -8,15 +8,12 @@
 
 cdef enum:
     BOX_ROWS = 64  # a whole number of panels on every level
+    MAX_SPARSE_HITS = 2  # of a panel; more are noted a vector at a time
     MIN_CANDIDATES = 1024  # a query's buffer; it also holds four times k
     # A full buffer is noticed only after a panel or a leaf, and is then padded by a vector.
     OVERSHOOT = PANEL_ROWS + LEAF_ROWS + LANES
     # Verifying a row costs about as much as this many rows of the next, finer screen.
     VERIFY_COST_IN_ROWS = 24
-
-cdef enum:  # the worker's buffers
-    RULER_BUFFER, SEGMENT_BUFFER, QUERY_BUFFER, CODE_BUFFER, CANDIDATE_BUFFER, CHOSEN_BUFFER,
-    SORT_BUFFER, BLOCK_BUFFER, ROW_BUFFER, REPEAT_BUFFER, N_BUFFERS
 
 cdef struct Segment:
     const Shelf* shelf
@@ -38,9 +35,10 @@ cdef struct Components:
     Screen axes
     const double* boxes
     const double* points  # the queries
+    const int64_t* homes  # their leaves
 
 cdef struct Query:
-    Py_ssize_t number, place  # among all the queries, and in this run
+    Py_ssize_t number, row  # among all the queries, and among the worker's
     Best best
     Probe probe
     double slack
@@ -50,7 +48,7 @@ cdef struct Query:
     bint guessing
     int32_t key_limit
     int32_t* keys
-    Py_ssize_t* rows
+    int32_t* rows
     Py_ssize_t count, tighten_at
     Py_ssize_t wasted  # rows verified in vain
     bint gave_up
@@ -69,11 +67,12 @@ cdef struct Worker:
     bint in_order  # rows still to come have higher indices, so they lose ties
     double patience  # wasted verifications allowed for each row seen
     Py_ssize_t k, capacity, interval, rows_seen
-    Py_ssize_t* chosen
+    int32_t* chosen
+    int32_t* chosen_keys
     double* distances
     double rows_visited  # in trees, for planning
-    Pacer pacer
-    Buffer[N_BUFFERS] buffers
+    Seat* seat
+    Buffer* buffers  # the seat's
 
 
 cdef inline int64_t index_of(const Segment* segment, Py_ssize_t row) noexcept nogil:
@@ -153,9 +152,9 @@ cdef double expected_limit(const Worker* w, const Query* q, int32_t key) noexcep
 cdef int begin_screen(
     Worker* w, const Screen* screen, Query** batch, Py_ssize_t n_queries, Py_ssize_t n_buffers
 ) except -1 nogil:
-    """Set the worker up for a screen, and share `n_buffers` candidate buffers over the batch."""
+    """Set the worker up for a screen, with a candidate buffer for each query, or one for all."""
     cdef const Shelf* shelf = w.segment.shelf
-    cdef Py_ssize_t i, k = min(w.k, shelf.rows.n) if w.k < UNLIMITED else MIN_CANDIDATES // 4
+    cdef Py_ssize_t i, place, k = min(w.k, shelf.rows.n) if w.k < UNLIMITED else MIN_CANDIDATES // 4
     w.screen = screen[0]
     w.capacity = max(<Py_ssize_t>MIN_CANDIDATES, 4 * k) * (2 if screen.error else 1)
     # The dearer a verification, the longer it pays to wait for better candidates.
@@ -165,32 +164,35 @@ cdef int begin_screen(
     cdef Py_ssize_t room = round_up(min(w.capacity, shelf.rows.n) + OVERSHOOT, 16)
     cdef Py_ssize_t code_bytes = query_stride(screen)
     cdef char* codes = <char*>reserve(&w.buffers[CODE_BUFFER], n_buffers * code_bytes)
-    cdef Py_ssize_t* rows = <Py_ssize_t*>reserve(
-        &w.buffers[CANDIDATE_BUFFER], n_buffers * room * (sizeof(Py_ssize_t) + sizeof(int32_t))
+    cdef int32_t* rows = <int32_t*>reserve(
+        &w.buffers[CANDIDATE_BUFFER], 2 * n_buffers * room * sizeof(int32_t)
     )
     reserve_chosen(w, room)
     for i in range(n_queries):
-        batch[i].probe.code = codes + i % n_buffers * code_bytes
-        batch[i].rows = rows + i % n_buffers * room
-        batch[i].keys = <int32_t*>(rows + n_buffers * room) + i % n_buffers * room
+        place = i if n_buffers > 1 else 0
+        batch[i].probe.code = codes + place * code_bytes
+        batch[i].rows = rows + 2 * place * room
+        batch[i].keys = batch[i].rows + room
     return 0
 
 
 cdef int reserve_chosen(Worker* w, Py_ssize_t n) except -1 nogil:
+    n = round_up(n + LANES, 16)
     w.distances = <double*>reserve(
-        &w.buffers[CHOSEN_BUFFER], n * (sizeof(double) + sizeof(Py_ssize_t))
+        &w.buffers[CHOSEN_BUFFER], n * (sizeof(double) + 2 * sizeof(int32_t))
     )
-    w.chosen = <Py_ssize_t*>(w.distances + n)
+    w.chosen = <int32_t*>(w.distances + n)
+    w.chosen_keys = w.chosen + n
     return 0
 
 
 cdef int begin_query(Worker* w, Query* q) except -1 nogil:
     if w.screen.error:
         encode_projected(
-            &w.screen, &w.ruler, &w.queries, q.number, &w.components.queries, q.place, &q.probe
+            &w.screen, &w.ruler, &w.queries, q.row, &w.components.queries, q.number, &q.probe
         )
     else:
-        encode_query(&w.screen, &w.ruler, &w.queries, q.number, &q.probe, w.segment.shelf.origin)
+        encode_query(&w.screen, &w.ruler, &w.queries, q.row, &q.probe, w.segment.shelf.origin)
     w.aimed_at = -1
     settle(&q.best, &w.buffers[SORT_BUFFER])
     q.slack = slack_of(&w.screen, &w.ruler, &q.probe)
@@ -203,22 +205,36 @@ cdef int begin_query(Worker* w, Query* q) except -1 nogil:
 
 
 cdef inline void collect(
-    const Worker* w, Query* q, int slot, uint64_t hits, Py_ssize_t first, const int32_t* order,
-    const Py_ssize_t* packed,
+    const Worker* w, Query* q, int slot, uint64_t hits, Py_ssize_t first, const int32_t* order
 ) noexcept nogil:
-    """Note the hits of a panel that starts at position `first`. One of `order` and `packed`
-    may give the row at each position."""
+    """Note the hits of a panel that starts at position `first`. `order` gives the row at each
+    position, and may be read a panel on."""
     cdef const Scores* scores = &w.tile.scores[slot]
     cdef Precision precision = w.screen.precision
     cdef bint all_allowed = not w.mask and not w.segment.alive
     cdef Py_ssize_t row, count = q.count
-    cdef int lane
+    cdef int32_t* rows = q.rows
+    cdef int32_t* keys = q.keys
+    cdef vi32 found
+    cdef int strip, lane
+    if LANES > 1 and count_ones(hits) > MAX_SPARSE_HITS and all_allowed and precision != DOUBLES:
+        for strip in range(TILE_STRIPS):
+            lane = strip * LANES
+            found = (<const vi32*>(scores.whole + lane))[0]
+            if precision == SINGLES:
+                found ^= found >> 31 & splat_i32(INT32_MAX)
+            (<vi32*>(keys + count))[0] = compress(found, hits & EVERY_LANE)
+            (<vi32*>(rows + count))[0] = compress(
+                (<const vi32*>(order + first + lane))[0] if order
+                else lane_numbers() + splat_i32(<int32_t>(first + lane)), hits & EVERY_LANE
+            )
+            count += count_ones(hits & EVERY_LANE)
+            hits >>= LANES
     while hits:
         lane = lowest_bit(hits)
         hits &= hits - 1
-        row = order[first + lane] if order else packed[first + lane] if packed else first + lane
-        q.rows[count] = row
-        q.keys[count] = (
+        row = rows[count] = order[first + lane] if order else <int32_t>(first + lane)
+        keys[count] = (
             scores.whole[lane] if precision == BYTES
             else ordered(scores.whole[lane]) if precision == SINGLES
             else key_of(DOUBLES, scores.real[lane])
@@ -261,61 +277,91 @@ cdef int32_t key_at_rank(int32_t* keys, Py_ssize_t n, Py_ssize_t rank) noexcept 
     return high
 
 
-cdef int verify(Worker* w, Query* q, Py_ssize_t n) except -1 nogil:
+cdef int verify(Worker* w, Query* q, const Rows* rows, Py_ssize_t n) except -1 nogil:
     """Measure the first n of w.chosen, into w.distances."""
-    cdef const Rows* rows = &w.segment.shelf.rows
     if w.aimed_at != q.number:
-        aim(&w.ruler, &w.queries, q.number, rows)
+        aim(&w.ruler, &w.queries, q.row, rows)
         w.aimed_at = q.number
     measure(&w.ruler, rows, w.chosen, n, q.best.limit, w.distances)
-    return spend(&w.pacer, measuring_time(&w.ruler, n))
+    return spend(w.seat, measuring_time(&w.ruler, n))
 
 
-cdef int offer_chosen(Worker* w, Query* q, Py_ssize_t n) except -1 nogil:
-    cdef Py_ssize_t i, taken = 0
-    for i in range(n):
-        taken += offer(
-            &q.best, w.distances[i], index_of(w.segment, w.chosen[i]), &w.buffers[SORT_BUFFER]
-        )
+cdef int offer_chosen(Worker* w, Query* q, Py_ssize_t n, Py_ssize_t first_row) except -1 nogil:
+    cdef Py_ssize_t i = 0, taken = 0
+    cdef const double* distances = w.distances
+    cdef const int32_t* chosen = w.chosen
+    cdef Best* best = &q.best
+    cdef int64_t first_index = w.segment.first_index + first_row
+    cdef int64_t* indices
+    cdef unsigned near
+    cdef int row
+    if best.limit == INFINITY and not w.segment.indices:
+        taken = min(n, best.capacity - best.size)
+        indices = best.items.indices + best.size
+        memcpy(best.items.distances + best.size, distances, taken * sizeof(double))
+        for i in range(taken):
+            indices[i] = first_index + chosen[i]
+        i, best.size = taken, best.size + taken
+    while i < n:
+        near = at_most_f64(load(distances + i), best.limit) & <unsigned>first_lanes(n - i)
+        while near:
+            row = lowest_bit(near)
+            near &= near - 1
+            taken += offer(
+                best, distances[i + row], index_of(w.segment, first_row + chosen[i + row]),
+                &w.buffers[SORT_BUFFER],
+            )
+        i += WIDE_LANES
     q.wasted += n - min(taken, w.k)
     return 0
 
 
-cdef inline void drop_ruled_out(Query* q) noexcept nogil:
-    cdef Py_ssize_t i, kept = 0
-    cdef int32_t* keys = q.keys
-    cdef Py_ssize_t* rows = q.rows
-    cdef int32_t key, limit = q.key_limit
-    for i in range(q.count):
-        key = keys[i]
-        keys[kept], rows[kept] = key, rows[i]
-        kept += key <= limit
+cdef inline Py_ssize_t move_lanes(
+    vi32 keys, vi32 rows, unsigned moved, int32_t* to_keys, int32_t* to_rows, Py_ssize_t count
+) noexcept nogil:
+    (<vi32*>(to_keys + count))[0] = compress(keys, moved)
+    (<vi32*>(to_rows + count))[0] = compress(rows, moved)
+    return count + count_ones(moved)
+
+
+cdef inline Py_ssize_t sift(Query* q, int32_t pivot, Worker* chooser) noexcept nogil:
+    """Keep the candidates up to this key or, given a worker, move them to its chosen rows and
+    return their number."""
+    cdef Py_ssize_t i, n_chosen = 0, kept = 0, count = q.count
+    cdef int32_t* all_keys = q.keys
+    cdef int32_t* all_rows = q.rows
+    cdef unsigned real, near
+    cdef vi32 keys, rows
+    for i in range((count + LANES - 1) // LANES):
+        keys, rows = (<vi32*>all_keys)[i], (<vi32*>all_rows)[i]
+        real = <unsigned>first_lanes(count - i * LANES) & EVERY_LANE
+        near = at_most_i32(keys, pivot) & real
+        if chooser:
+            n_chosen = move_lanes(keys, rows, near, chooser.chosen_keys, chooser.chosen, n_chosen)
+        kept = move_lanes(keys, rows, real ^ near if chooser else near, all_keys, all_rows, kept)
     q.count = kept
+    return n_chosen
+
+
+cdef inline void drop_ruled_out(Query* q) noexcept nogil:
+    sift(q, q.key_limit, NULL)
 
 
 cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
     """Verify the candidates up to this key, then drop those that the result rules out."""
-    cdef Py_ssize_t i, row, n_chosen = 0, kept = 0, count = q.count
-    cdef int32_t* keys = q.keys
-    cdef Py_ssize_t* rows = q.rows
-    cdef Py_ssize_t* chosen = w.chosen
+    cdef Py_ssize_t i, n_chosen = sift(q, pivot, w)
     cdef double* distances = w.distances
-    cdef int32_t key
-    for i in range(count):
-        key, row = keys[i], rows[i]
-        chosen[n_chosen], distances[n_chosen] = row, key
-        keys[kept], rows[kept] = key, row
-        n_chosen += key <= pivot
-        kept += key > pivot
-    q.count = kept
+    cdef const int32_t* keys = w.chosen_keys
+    cdef double offset = q.probe.offset
     if n_chosen == 0:
         return 0
     if q.probe.exact:
         for i in range(n_chosen):
-            distances[i] = finish(w.ruler.metric, distances[i] + q.probe.offset, w.ruler.n_features)
+            distances[i] = keys[i] + offset
+        finish_all(w.ruler.metric, distances, n_chosen, w.ruler.n_features)
     else:
-        verify(w, q, n_chosen)
-    offer_chosen(w, q, n_chosen)
+        verify(w, q, &w.segment.shelf.rows, n_chosen)
+    offer_chosen(w, q, n_chosen, 0)
     if q.best.size >= w.k:
         settle(&q.best, &w.buffers[SORT_BUFFER])
     refresh(w, q)

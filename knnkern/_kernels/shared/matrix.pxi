@@ -11,19 +11,18 @@ cdef double[3] SMALLEST_SAFE_SUM = [0, 1e-25, 1e-280]
 cdef enum:
     MATRIX_BYTES = 16 << 20  # for the queries' codes, and as much for the rows' and the sums
     MATRIX_BLOCK_ROWS = 1024
-
-cdef enum:  # the filler's buffers
-    FILL_RULER, FILL_CENTRE, FILL_PROBES, FILL_CODES, FILL_STRIPS, FILL_SUMS, FILL_ROW,
-    N_FILL_BUFFERS
+    MAX_BLOCK_PANELS = MATRIX_BLOCK_ROWS // (TILE_STRIPS * WIDE_LANES)
+    # Each stretch of the longer side codes the shorter side anew, which this many lines repay.
+    MATRIX_STRETCH = 1024
 
 cdef struct Filler:
     Tile tile
     Ruler ruler
     Screen screen
     Rows queries, rows, out
-    Py_ssize_t first_query, first_row  # those of out's corner
-    Pacer pacer
-    Buffer[N_FILL_BUFFERS] buffers
+    Py_ssize_t aimed_at  # the query in the ruler, or -1
+    Seat* seat
+    Buffer* buffers  # the seat's
 
 
 class BeyondFloat32(ValueError):
@@ -54,11 +53,14 @@ cdef inline void add_scores(
         add_scores_as(<const int32_t*>scores, sums, s.panel_rows, s.norm, first)
 
 
+cdef inline char* entry_at(const Filler* f, Py_ssize_t query, Py_ssize_t row) noexcept nogil:
+    return <char*>row_at(&f.out, query) + row * f.out.itemsize
+
+
 cdef int write_line(
     Filler* f, Py_ssize_t query, Py_ssize_t first, const double* distances, Py_ssize_t n
 ) except -1 nogil:
-    cdef char* out = <char*>row_at(&f.out, query - f.first_query)
-    out += (first - f.first_row) * f.out.itemsize
+    cdef char* out = entry_at(f, query, first)
     cdef Py_ssize_t i
     cdef int out_of_range = 0
     # The tolerance of the two angular metrics is absolute.
@@ -76,58 +78,109 @@ cdef int write_line(
     return 0
 
 
-cdef inline bint is_unsafe(double squares, double smallest) noexcept nogil:
-    return (squares < smallest) | (squares > 1 / smallest)
+cdef int measure_again(Filler* f, Py_ssize_t query, Py_ssize_t first, uint64_t rows) except -1 nogil:
+    """Write the definition's distances for these rows of the panel at `first`."""
+    cdef double[WIDE_LANES] distance
+    cdef int32_t row
+    cdef Rows panel = f.rows
+    panel.data = row_at(&f.rows, first)
+    if f.aimed_at != query:
+        aim(&f.ruler, &f.queries, query, &f.rows)
+        f.aimed_at = query
+    while rows:
+        row = lowest_bit(rows)
+        rows &= rows - 1
+        measure(&f.ruler, &panel, &row, 1, INFINITY, distance)
+        write_line(f, query, first + row, distance, 1)
+        spend(f.seat, measuring_time(&f.ruler, 1))
+    return 0
 
 
-cdef int finish_line(
+cdef inline int byte_centre(const Rows* rows) noexcept nogil:
+    return 128 if rows.dtype == U8 else 0
+
+
+cdef inline bint is_unsafe(const Filler* f, double squares) noexcept nogil:
+    """Whether a float tile cannot be trusted with a vector of this squared length."""
+    cdef double smallest = SMALLEST_SAFE_SUM[<int>f.screen.precision]
+    return (f.ruler.metric == COSINE or f.ruler.metric == INNER_PRODUCT) and (
+        not smallest < squares < 1 / smallest
+    )
+
+
+cdef inline int finish_bytes(
     Filler* f, const Probe* probe, Py_ssize_t query, Py_ssize_t first, Py_ssize_t n, double* sums,
-    const double* squares,
+    const double* lengths,
 ) except -1 nogil:
-    """Turn one query's sums into distances. `squares` are the rows' squared lengths."""
+    """`lengths` are as `pack` gives them."""
     cdef const Screen* s = &f.screen
-    cdef Metric metric = f.ruler.metric
-    cdef Py_ssize_t i, row, width = f.ruler.n_features
-    cdef double smallest = SMALLEST_SAFE_SUM[<int>s.precision], own = probe.stats.squares
-    cdef double offset, doubt = INFINITY
-    cdef int doubtful = 0
-    cdef bint aimed = False
-    if s.precision == BYTES:
-        if s.norm == SQUARES:
-            offset = probe.offset
-            for i in range(n):
-                sums[i] += squares[i] + offset
-        elif s.norm == PRODUCTS:
-            # From the product of the centred codes to that of the bytes.
-            own = byte_centre(&f.queries)
-            offset = byte_centre(&f.rows) * (probe.stats.total + own * width) + (
-                (DOT_ROW_OFFSET - 128) * probe.stats.total
-            )
-            for i in range(n):
-                sums[i] = sums[i] / -2 + own * squares[i] + offset
-    elif metric == COSINE:
+    cdef Py_ssize_t i
+    cdef double offset = probe.offset, own = byte_centre(&f.queries)
+    if s.norm == SQUARES:
         for i in range(n):
-            sums[i] = 2 if (own == 0) | (squares[i] == 0) else sums[i]
+            sums[i] += lengths[i] + offset
     elif s.norm == PRODUCTS:
+        # From the product of the centred codes to that of the bytes.
+        offset = byte_centre(&f.rows) * (probe.stats.total + own * 4 * s.n_words)
+        offset += (DOT_ROW_OFFSET - 128) * probe.stats.total
         for i in range(n):
-            sums[i] = doubt if is_unsafe(own, smallest) | is_unsafe(squares[i], smallest) else (
-                sums[i] / -2
-            )
-    elif s.norm == SQUARES:
-        for i in range(n):
-            sums[i] = doubt if sums[i] < smallest else sums[i]
-    for i in range(n):
-        doubtful |= fabs(sums[i]) == doubt
-        sums[i] = finish(metric, sums[i], width)
-    if doubtful:
-        for i in range(n):
-            if fabs(sums[i]) == doubt:
-                if not aimed:
-                    aim(&f.ruler, &f.queries, query, &f.rows)
-                aimed, row = True, first + i
-                measure(&f.ruler, &f.rows, &row, 1, INFINITY, sums + i)
-                spend(&f.pacer, measuring_time(&f.ruler, 1))
+            sums[i] = sums[i] / -2 + own * lengths[i] + offset
+    finish_all(f.ruler.metric, sums, n, f.ruler.n_features)
     return write_line(f, query, first, sums, n)
+
+
+cdef inline int finish_floats(
+    Filler* f, floats* scores, Py_ssize_t query, Py_ssize_t first, Py_ssize_t n, uint64_t doubtful
+) except -1 nogil:
+    """Turn one query's scores for a panel into distances."""
+    cdef Metric metric = f.ruler.metric
+    cdef int i, width = LANES if floats is vf32 else WIDE_LANES
+    cdef uint64_t good, unsafe = 0
+    cdef double smallest = -1
+    cdef bint as_is = floats is vf32 or f.out.dtype == F64
+    cdef bint direct = as_is and n == TILE_STRIPS * width
+    cdef floats* out = <floats*>entry_at(f, query, first) if direct else scores
+    cdef floats score
+    if metric == EUCLIDEAN or metric == SQEUCLIDEAN:
+        smallest = SMALLEST_SAFE_SUM[<int>f.screen.precision]
+    for i in range(TILE_STRIPS):
+        score = scores[i]
+        if metric == INNER_PRODUCT:
+            score *= splat(scores, -0.5)
+        good = at_most_float(magnitude(score), FLT_MAX if floats is vf32 else DBL_MAX)
+        good &= ~at_most_float(magnitude(score), smallest)
+        if floats is vf32:
+            if metric == MANHATTAN or metric == CHEBYSHEV:
+                good &= ~at_most_f32(score, 1e-38) | at_most_f32(score, 0)
+        unsafe |= (good ^ ((1 << width) - 1)) << (i * width)
+        out[i] = finish_lanes(metric, score, f.ruler.n_features)
+    doubtful = (doubtful | unsafe) & first_lanes(n)
+    if not direct and as_is:
+        memcpy(entry_at(f, query, first), scores, n * f.out.itemsize)
+    elif not direct:
+        for i in range(n):
+            (<double*>scores)[i] = 0 if doubtful >> i & 1 else (<double*>scores)[i]
+        write_line(f, query, first, <double*>scores, n)
+    return measure_again(f, query, first, doubtful) if doubtful else 0
+
+
+cdef inline int finish_panel(
+    Filler* f, const Probe* probe, Scores* scores, double* sums, bint only_stretch,
+    Py_ssize_t query, Py_ssize_t first, Py_ssize_t n, const double* lengths, uint64_t doubtful,
+) except -1 nogil:
+    cdef const Screen* s = &f.screen
+    cdef int i
+    if s.precision == BYTES or not only_stretch:
+        add_scores(s, scores, sums, only_stretch)
+    if s.precision == BYTES:
+        return finish_bytes(f, probe, query, first, n, sums, lengths)
+    if is_unsafe(f, probe.stats.squares):
+        doubtful = first_lanes(n)
+    if s.precision == DOUBLES:
+        return finish_floats(f, <vf64*>scores if only_stretch else <vf64*>sums, query, first, n, doubtful)
+    for i in range(0 if only_stretch else PANEL_ROWS):
+        scores.single[i] = <float>sums[i]
+    return finish_floats(f, <vf32*>scores, query, first, n, doubtful)
 
 
 cdef int fill_block(
@@ -138,39 +191,46 @@ cdef int fill_block(
     cdef Py_ssize_t stretch = STRETCH_WORDS[<int>s.precision], width = round_up(n_rows, PANEL_ROWS)
     cdef Py_ssize_t size = round_up(packed_bytes(s, n_rows), CACHE_LINE), group, panel, word = 0
     cdef bint one_stretch = s.n_words <= stretch
-    cdef char* strips = <char*>reserve(&f.buffers[FILL_STRIPS], size + width * sizeof(double))
+    cdef char* strips = <char*>reserve(&f.buffers[BLOCK_BUFFER], size + width * sizeof(double))
     cdef double* squares = <double*>(strips + size)
     cdef double* all_sums = <double*>reserve(
-        &f.buffers[FILL_SUMS], (TILE_QUERIES if one_stretch else n_queries) * width * sizeof(double)
+        &f.buffers[SUM_BUFFER], (1 if one_stretch else n_queries) * width * sizeof(double)
     )
     cdef double* sums
     cdef int slot, n
-    pack(s, &f.ruler, &f.rows, first, NULL, n_rows, strips, NULL, squares, &f.buffers[FILL_ROW])
+    cdef Py_ssize_t row, n_panels = round_up(n_rows, s.panel_rows) // s.panel_rows
+    cdef uint64_t[MAX_BLOCK_PANELS] unsafe_rows  # of each panel
+    pack(s, &f.ruler, &f.rows, first, NULL, n_rows, strips, NULL, squares, f.buffers)
+    for panel in range(n_panels):
+        unsafe_rows[panel] = 0
+        for slot in range(s.panel_rows if s.precision != BYTES and is_unsafe(f, 0) else 0):
+            row = panel * s.panel_rows + slot
+            unsafe_rows[panel] |= <uint64_t>is_unsafe(f, squares[row]) << slot
     while word < s.n_words:
         f.tile.strips = strips + word * s.word_bytes * s.lanes
         f.tile.n_words = min(stretch, s.n_words - word)
         group = 0
         while group < n_queries:
             n = min(n_queries - group, <Py_ssize_t>TILE_QUERIES)
-            sums = all_sums if one_stretch else all_sums + group * width
             f.tile.single = n == 1
             for slot in range(TILE_QUERIES):
                 f.tile.queries[slot] = probes[group + min(slot, n - 1)].code + word * s.word_bytes
-            for panel in range(round_up(n_rows, s.panel_rows) // s.panel_rows):
+            for panel in range(n_panels):
                 sweep(&f.tile, s, panel, panel + 1)
+                row = panel * s.panel_rows
                 for slot in range(n):
-                    add_scores(
-                        s, &f.tile.scores[slot], sums + slot * width + panel * s.panel_rows,
-                        word == 0,
-                    )
-            if word + stretch >= s.n_words:
-                for slot in range(n):
-                    finish_line(
-                        f, probes + group + slot, start + group + slot, first, n_rows,
-                        sums + slot * width, squares,
-                    )
+                    sums = all_sums if one_stretch else all_sums + (group + slot) * width + row
+                    if word + stretch < s.n_words:
+                        add_scores(s, &f.tile.scores[slot], sums, word == 0)
+                    else:
+                        finish_panel(
+                            f, probes + group + slot, &f.tile.scores[slot], sums, one_stretch,
+                            start + group + slot, first + row,
+                            min(n_rows - row, <Py_ssize_t>s.panel_rows), squares + row,
+                            unsafe_rows[panel],
+                        )
             group += n
-            spend(&f.pacer, n * n_rows * (1 + 0.15 * f.tile.n_words / s.lanes))
+            spend(f.seat, n * n_rows * (1 + 0.15 * f.tile.n_words / s.lanes))
         word += stretch
     return 0
 
@@ -180,11 +240,13 @@ cdef int fill_by_tiles(
     Py_ssize_t last,
 ) except -1 nogil:
     cdef Screen* s = &f.screen
-    cdef Py_ssize_t i, row, n, padded = round_up(f.ruler.n_features, N_SUMS)
-    cdef double* centre = <double*>reserve(&f.buffers[FILL_CENTRE], padded * sizeof(double))
+    cdef Py_ssize_t i, row, n, padded = round_up(f.ruler.n_features, CODE_MULTIPLE)
+    cdef double* centre = <double*>reserve(&f.buffers[CHOSEN_BUFFER], padded * sizeof(double))
     memset(centre, 0, padded * sizeof(double))
     s[0] = plan_screen(&f.ruler, precision, False, centre, 1)
     s.lossless = precision == BYTES
+    if precision == SINGLES and fits_float32(&f.queries) and fits_float32(&f.rows):
+        s.single_centre = <float*>centre
     if precision != BYTES:
         s.lowest, s.highest = -INFINITY, INFINITY
     memset(&f.tile, 0, sizeof(Tile))
@@ -195,8 +257,8 @@ cdef int fill_by_tiles(
     cdef Py_ssize_t block_rows = s.panel_rows * max(1, min(
         <Py_ssize_t>MATRIX_BLOCK_ROWS, BLOCK_BYTES // stretch_bytes, MATRIX_BYTES // code_bytes
     ) // s.panel_rows)
-    cdef Probe* probes = <Probe*>reserve(&f.buffers[FILL_PROBES], batch * sizeof(Probe))
-    cdef char* codes = <char*>reserve(&f.buffers[FILL_CODES], batch * code_bytes)
+    cdef Probe* probes = <Probe*>reserve(&f.buffers[QUERY_BUFFER], batch * sizeof(Probe))
+    cdef char* codes = <char*>reserve(&f.buffers[CODE_BUFFER], batch * code_bytes)
     while start < stop:
         n = min(batch, stop - start)
         for i in range(n):
@@ -205,6 +267,8 @@ cdef int fill_by_tiles(
                 encode_query(s, &f.ruler, &f.queries, start + i, probes + i, centre)
             else:
                 encode_one(s, &f.ruler, &f.queries, start + i, probes[i].code, &probes[i].stats)
+                if precision == BYTES:
+                    sign_bytes(s, probes[i].code, &probes[i].stats)
         row = first
         while row < last:
             fill_block(f, probes, start, n, row, min(block_rows, last - row))
@@ -216,20 +280,22 @@ cdef int fill_by_tiles(
 cdef int fill_directly(
     Filler* f, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, Py_ssize_t last
 ) except -1 nogil:
-    cdef Py_ssize_t[DIRECT_BLOCK_ROWS] chosen
+    cdef int32_t[DIRECT_BLOCK_ROWS] chosen
     cdef double[DIRECT_BLOCK_ROWS] distances
     cdef Py_ssize_t i, n
+    cdef Rows block
     check_rows(&f.queries, start, stop, f.ruler.row)
+    for i in range(DIRECT_BLOCK_ROWS):
+        chosen[i] = <int32_t>i
     while first < last:
         n = min(last - first, direct_block_rows(&f.rows))
-        check_rows(&f.rows, first, first + n, f.ruler.row)
-        for i in range(n):
-            chosen[i] = first + i
+        view_plainly(&f.rows, first, first + n, &f.buffers[COPY_BUFFER], &block)
+        check_rows(&block, 0, n, f.ruler.row)
         for i in range(start, stop):
-            aim(&f.ruler, &f.queries, i, &f.rows)
-            measure(&f.ruler, &f.rows, chosen, n, INFINITY, distances)
+            aim(&f.ruler, &f.queries, i, &block)
+            measure(&f.ruler, &block, chosen, n, INFINITY, distances)
             write_line(f, i, first, distances, n)
-            spend(&f.pacer, measuring_time(&f.ruler, n))
+            spend(f.seat, measuring_time(&f.ruler, n))
         first += n
     return 0
 
@@ -238,50 +304,50 @@ cdef inline bint holds_bytes(const Rows* rows) noexcept nogil:
     return rows.plain and rows.itemsize == 1
 
 
-cdef inline bint fits_float32(const Rows* rows) noexcept nogil:
-    return rows.itemsize <= 2 or rows.dtype == F32
+cdef struct Matrix:
+    Rows queries, rows, out
+    Metric metric
+    double p
+    Precision precision
 
 
-cdef class Matrix(Cancellable):
-    """The distances from queries to rows. Threads `fill` blocks of it."""
+cdef int fill_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+    """Fill these lines of the matrix's longer side."""
+    cdef const Matrix* job = <Matrix*>context
+    cdef Py_ssize_t first = 0, last = job.rows.n, width = job.rows.n_features
+    cdef Filler f
+    if job.queries.n < job.rows.n:
+        first, last, start, stop = start, stop, 0, job.queries.n
+    f.queries, f.rows, f.out, f.seat, f.buffers = job.queries, job.rows, job.out, seat, seat.buffers
+    f.aimed_at = -1
+    prepare_ruler(&f.ruler, job.metric, job.p, width, &f.buffers[RULER_BUFFER])
+    if (
+        job.metric == MINKOWSKI or job.queries.n < QUERIES_TO_PACK
+        or width * PANEL_ROWS * sizeof(float) > MATRIX_BYTES
+    ):
+        return fill_directly(&f, start, stop, first, last)
+    return fill_by_tiles(&f, job.precision, start, stop, first, last)
 
-    cdef cnp.ndarray queries, rows
-    cdef Metric metric
-    cdef double p
 
-    def __cinit__(self, cnp.ndarray queries, cnp.ndarray rows, int metric, double p):
-        self.queries, self.rows = queries, rows
-        self.metric, self.p = <Metric>metric, p
-
-    def fill(self, cnp.ndarray out, Py_ssize_t start, Py_ssize_t first):
-        """Write the block from query `start` and row `first` on to the plain array `out`."""
-        cdef Py_ssize_t stop = start + out.shape[0], last = first + out.shape[1]
-        cdef Filler f
-        cdef Precision precision = DOUBLES
-        cdef bint by_angle = self.metric == COSINE or self.metric == INNER_PRODUCT
-        memset(f.buffers, 0, sizeof(f.buffers))
-        f.queries, f.rows, f.out = describe(self.queries), describe(self.rows), describe(out)
-        f.first_query, f.first_row = start, first
-        f.pacer = Pacer(0, 0, &self.cancelled)
-        if self.metric == INNER_PRODUCT and holds_bytes(&f.queries) and holds_bytes(&f.rows):
-            precision = BYTES
-        elif holds(&f.queries, U8) and holds(&f.rows, U8) and not by_angle:
-            precision = BYTES
-        elif f.out.dtype == F32 and (
-            by_angle or (fits_float32(&f.queries) and fits_float32(&f.rows))
-        ):
-            precision = SINGLES
-        try:
-            with nogil:
-                prepare_ruler(
-                    &f.ruler, self.metric, self.p, f.rows.n_features, &f.buffers[FILL_RULER]
-                )
-                if (
-                    self.metric == MINKOWSKI or f.queries.n < QUERIES_TO_PACK
-                    or f.rows.n_features * PANEL_ROWS * sizeof(float) > MATRIX_BYTES
-                ):
-                    fill_directly(&f, start, stop, first, last)
-                else:
-                    fill_by_tiles(&f, precision, start, stop, first, last)
-        finally:
-            release(f.buffers, N_FILL_BUFFERS)
+def fill_matrix(
+    cnp.ndarray queries, cnp.ndarray rows, cnp.ndarray out, int metric, double p, int n_threads
+):
+    """Write the distances from queries to rows into the plain array `out`."""
+    cdef Matrix job = Matrix(
+        describe(queries), describe(rows), describe(out), <Metric>metric, p, DOUBLES
+    )
+    cdef bint by_angle = metric == COSINE or metric == INNER_PRODUCT
+    if metric == INNER_PRODUCT and holds_bytes(&job.queries) and holds_bytes(&job.rows):
+        job.precision = BYTES
+    elif holds(&job.queries, U8) and holds(&job.rows, U8) and not by_angle:
+        job.precision = BYTES
+    elif job.out.dtype == F32 and (
+        by_angle or (fits_float32(&job.queries) and fits_float32(&job.rows))
+    ):
+        job.precision = SINGLES
+    cdef Py_ssize_t total = max(job.queries.n, job.rows.n)
+    cdef Py_ssize_t unit = round_up(
+        1 + (total - 1) // (n_threads * (1 + total // (n_threads * MATRIX_STRETCH))),
+        PANEL_ROWS if job.queries.n < job.rows.n else TILE_QUERIES,
+    )
+    share(fill_stretch, &job, total, unit, max(unit, round_up(total, unit)), n_threads)

@@ -8,6 +8,11 @@ ctypedef fused cell:
     float
     double
 
+ctypedef fused operand:  # what a distance is measured on
+    uint8_t
+    float
+    double
+
 ctypedef fused number:
     uint8_t
     uint16_t
@@ -37,6 +42,7 @@ cdef struct Rows:
     bint swapped
     bint native  # aligned and not swapped
     bint plain  # native, and with each row's cells side by side
+    bint is_large  # for the cache; a block of rows is as large as the whole
     double largest  # magnitude allowed; validation.py words the error
 
 
@@ -59,6 +65,7 @@ cdef Rows describe(cnp.ndarray array) except *:
         rows.n_features == 1 or rows.column_stride % rows.itemsize == 0
     )
     rows.plain = rows.native and rows.step == 1
+    rows.is_large = rows.n * rows.n_features * rows.itemsize > BLOCK_BYTES
     return rows
 
 
@@ -68,6 +75,33 @@ cdef inline const char* row_at(const Rows* rows, Py_ssize_t row) noexcept nogil:
 
 cdef inline bint holds(const Rows* rows, Dtype dtype) noexcept nogil:
     return rows.plain and rows.dtype == dtype
+
+
+cdef inline bint fits_float32(const Rows* rows) noexcept nogil:
+    return rows.itemsize <= 2 or rows.dtype == F32
+
+
+cdef inline bint is_gapless(const Rows* rows) noexcept nogil:
+    return rows.plain and rows.row_stride == rows.n_features * rows.itemsize
+
+
+cdef inline Py_ssize_t rows_per_block(const Rows* rows) noexcept nogil:
+    return max(1, BLOCK_BYTES // (rows.n_features * rows.itemsize))
+
+
+cdef inline bint needs_prefetch(
+    const Rows* rows, const int32_t* chosen, Py_ssize_t n
+) noexcept nogil:
+    """Not for rows that fit the cache, nor for short ones that come in order."""
+    cdef Py_ssize_t row_bytes = rows.n_features * rows.itemsize
+    return rows.is_large and not (
+        n and row_bytes < CACHE_LINE and chosen[n - 1] - chosen[0] == n - 1
+    )
+
+
+cdef inline Py_ssize_t rows_ahead(const Rows* rows) noexcept nogil:
+    """Enough to keep about 2 KiB on its way from memory."""
+    return min(16, 1 + 2048 // (rows.n_features * rows.itemsize))
 
 
 cdef inline void prefetch_row(const Rows* rows, Py_ssize_t row) noexcept nogil:
@@ -81,19 +115,19 @@ cdef inline void prefetch_row(const Rows* rows, Py_ssize_t row) noexcept nogil:
 
 
 cdef inline void widen_as(
-    const number* cells, Py_ssize_t n, Py_ssize_t step, double* out
+    const number* cells, Py_ssize_t n, Py_ssize_t step, cell* out
 ) noexcept nogil:
     cdef Py_ssize_t j
     if step == 1:  # this one vectorises
         for j in range(n):
-            out[j] = <double>cells[j]
+            out[j] = <cell>cells[j]
     else:
         for j in range(n):
-            out[j] = <double>cells[j * step]
+            out[j] = <cell>cells[j * step]
 
 
-cdef void widen_halves(
-    const uint16_t* cells, Py_ssize_t n, Py_ssize_t step, double* out
+cdef inline void widen_halves(
+    const uint16_t* cells, Py_ssize_t n, Py_ssize_t step, cell* out
 ) noexcept nogil:
     # Moved into a float32's fields, a half is short of its value by the two biases' difference.
     cdef Py_ssize_t j
@@ -103,11 +137,11 @@ cdef void widen_halves(
         half = cells[j * step]
         size = half & 0x7FFF
         bits.whole = (half - size) << 16 | size << 13 | (0x7F800000 if size >= 0x7C00 else 0)
-        out[j] = bits.real * 2.0**112
+        out[j] = bits.real * <float>(2.0**112)
 
 
-cdef inline void widen(
-    Dtype dtype, const void* cells, Py_ssize_t n, Py_ssize_t step, double* out
+cdef void widen(
+    Dtype dtype, const void* cells, Py_ssize_t n, Py_ssize_t step, cell* out
 ) noexcept nogil:
     if dtype == U8:
         widen_as(<const uint8_t*>cells, n, step, out)
@@ -125,6 +159,8 @@ cdef inline void widen(
         widen_as(<const int32_t*>cells, n, step, out)
     elif dtype == I64:
         widen_as(<const int64_t*>cells, n, step, out)
+    elif dtype == F16 and step == 1:
+        widen_halves(<const uint16_t*>cells, n, 1, out)
     elif dtype == F16:
         widen_halves(<const uint16_t*>cells, n, step, out)
     elif dtype == F32:
@@ -133,97 +169,89 @@ cdef inline void widen(
         widen_as(<const double*>cells, n, step, out)
 
 
-cdef void read_row(const Rows* rows, Py_ssize_t row, double* out) noexcept nogil:
+cdef void gather_cells(
+    const Rows* rows, Py_ssize_t row, Py_ssize_t column, Py_ssize_t n, char* out
+) noexcept nogil:
+    """Copy cells that may be unaligned or byte-swapped."""
+    cdef Py_ssize_t i, place, size = rows.itemsize, reverse = size - 1 if rows.swapped else 0
+    cdef const char* cells = row_at(rows, row) + column * rows.column_stride
+    for i in range(n):
+        for place in range(size):
+            out[i * size + place] = cells[i * rows.column_stride + (place ^ reverse)]
+
+
+cdef void read_row(const Rows* rows, Py_ssize_t row, cell* out) noexcept nogil:
     cdef uint64_t[64] tidy
-    cdef Py_ssize_t i, place, n = rows.n_features, step = rows.step, j = 0
-    cdef Py_ssize_t size = rows.itemsize, reverse = size - 1 if rows.swapped else 0
-    cdef const char* first = row_at(rows, row)
-    cdef const char* cells = first
+    cdef Py_ssize_t n, j = 0
+    if rows.native:
+        widen(rows.dtype, row_at(rows, row), rows.n_features, rows.step, out)
+        return
     while j < rows.n_features:
-        if not rows.native:
-            cells, n, step = <char*>tidy, min(64, rows.n_features - j), 1
-            for i in range(n):
-                for place in range(size):
-                    (<char*>tidy)[i * size + place] = first[
-                        (j + i) * rows.column_stride + (place ^ reverse)
-                    ]
-        widen(rows.dtype, cells, n, step, out + j)
+        n = min(64, rows.n_features - j)
+        gather_cells(rows, row, j, n, <char*>tidy)
+        widen(rows.dtype, tidy, n, 1, out + j)
         j += n
+
+
+cdef double read_cell(const Rows* rows, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    cdef uint64_t tidy
+    cdef double value
+    gather_cells(rows, row, column, 1, <char*>&tidy)
+    widen(rows.dtype, &tidy, 1, 1, &value)
+    return value
+
+
+cdef inline bint holds_as(const operand* kind, const Rows* rows) noexcept nogil:
+    return operand is uint8_t or holds(rows, F32 if operand is float else F64)
+
+
+cdef inline const operand* as_cells(
+    const operand* kind, const Rows* rows, Py_ssize_t row, void* scratch
+) noexcept nogil:
+    """The row where it lies, or else converted. Bytes are for rows that hold them, and floats
+    for rows that `fits_float32`."""
+    if operand is not uint8_t:
+        if not holds_as(kind, rows):
+            read_row(rows, row, <operand*>scratch)
+            return <const operand*>scratch
+    return <const operand*>row_at(rows, row)
 
 
 cdef inline const double* as_doubles(
     const Rows* rows, Py_ssize_t row, double* scratch
 ) noexcept nogil:
-    if holds(rows, F64):
-        return <const double*>row_at(rows, row)
-    read_row(rows, row, scratch)
-    return scratch
+    return as_cells(scratch, rows, row, scratch)
 
 
-cdef inline vf64 load(const cell* cells) noexcept nogil:
-    if cell is float:
+cdef inline uint64_t first_bytes(const uint8_t* cells, int n) noexcept nogil:
+    """Up to eight bytes, the first lowest, from loads that overlap rather than pass the end."""
+    cdef uint64_t whole
+    cdef uint32_t low, high
+    if n == 8:
+        memcpy(&whole, cells, 8)
+        return whole
+    if n < 4:
+        return cells[0] | cells[n >> 1] << 8 * (n >> 1) | cells[n - 1] << 8 * (n - 1) if n else 0
+    memcpy(&low, cells, 4)
+    memcpy(&high, cells + n - 4, 4)
+    return low | <uint64_t>high << 8 * (n - 4)
+
+
+cdef inline vf64 load(const operand* cells) noexcept nogil:
+    if operand is uint8_t:
+        return widen_u8(first_bytes(cells, WIDE_LANES))
+    elif operand is float:
         return widen_f32(cells)
     else:
         return (<const vf64*>cells)[0]
 
 
-cdef inline vf64 load_up_to(const cell* cells, Py_ssize_t n) noexcept nogil:
+cdef inline vf64 load_up_to(const operand* cells, Py_ssize_t n) noexcept nogil:
     """Load no more than `n` cells, which may be negative, and fill with zeros."""
-    if cell is float:
-        return first_f32(cells, <int>max(0, min(n, <Py_ssize_t>WIDE_LANES)))
+    cdef int count = <int>max(0, min(n, <Py_ssize_t>WIDE_LANES))
+    if operand is uint8_t:
+        return widen_u8(first_bytes(cells, count))
+    elif operand is float:
+        return first_f32(cells, count)
     else:
-        return first_f64(cells, <int>max(0, min(n, <Py_ssize_t>WIDE_LANES)))
-
-
-cdef inline bint narrow_to_bytes(const cell* cells, Py_ssize_t n, uint8_t* out) noexcept nogil:
-    """Copy cells to bytes, and say whether that lost nothing."""
-    cdef Py_ssize_t j
-    cdef int32_t whole, changed = 0
-    cdef cell value, zero = 0, top = 255
-    for j in range(n):
-        value = cells[j] if cells[j] > zero else zero
-        whole = <int32_t>(value if value < top else top)
-        changed |= <cell>whole != cells[j]
-        out[j] = <uint8_t>whole
-    return not changed
-
-
-def copy_as_bytes(cnp.ndarray source, cnp.ndarray target):
-    """Fill the uint8 `target` from `source`; stop and return False at a value that is no byte."""
-    cdef Rows rows = describe(source)
-    cdef Py_ssize_t row = 0, width = rows.n_features, left = rows.n * width
-    cdef uint8_t* out = <uint8_t*>address(target)
-    cdef Buffer buffer = Buffer(NULL, 0)
-    cdef double* scratch = <double*>reserve(&buffer, width * sizeof(double))
-    cdef bint lossless = True
-    if rows.plain and rows.dtype >= F32 and rows.row_stride == width * rows.itemsize:
-        # Cut the run of cells anew, into rows of a size that suits the prefetcher.
-        left, width = rows.n * width, 512 // rows.itemsize
-        rows.row_stride, rows.n_features = 512, width
-    with nogil:
-        while lossless and left:
-            width = min(width, left)
-            prefetch_row(&rows, row + 8)
-            if holds(&rows, F32):
-                lossless = narrow_to_bytes(<const float*>row_at(&rows, row), width, out)
-            else:
-                lossless = narrow_to_bytes(as_doubles(&rows, row, scratch), width, out)
-            out += width
-            left -= width
-            row += 1
-    release(&buffer, 1)
-    return lossless
-
-
-class BadValue(ValueError):
-    """A value is NaN, infinite or out of range. The caller finds out where."""
-
-
-cdef int check_row(const Rows* rows, Py_ssize_t row, double* scratch) except -1 nogil:
-    cdef const double* cells = as_doubles(rows, row, scratch)
-    cdef Py_ssize_t j
-    for j in range(rows.n_features):
-        if not fabs(cells[j]) <= rows.largest:
-            with gil:
-                raise BadValue("a value is NaN, infinite or out of range")
-    return 0
+        return first_f64(cells, count)

@@ -1,7 +1,7 @@
 # Visiting every row of a segment: through a screen, block by block, or directly.
 
 cdef enum:
-    DIRECT_BLOCK_ROWS = 256
+    DIRECT_BLOCK_ROWS = 512
     REPEAT_SLOTS = 4096
     # Nanoseconds to note a hit and deal with it later. The pilot weighs this against its sweep.
     HIT_TIME = 14
@@ -12,13 +12,7 @@ cdef struct Repeat:
 cdef struct Stretch:  # of packed rows
     Py_ssize_t first_panel, n_rows  # positions from n_rows on are padding
     Py_ssize_t stop_panel
-    # One of these gives the row at each position, unless they are the same.
-    const int32_t* order
-    const Py_ssize_t* packed
-
-
-cdef inline uint64_t first_lanes(Py_ssize_t n) noexcept nogil:
-    return ~<uint64_t>0 if n >= 64 else (<uint64_t>1 << max(n, 0)) - 1
+    const int32_t* order  # the row at each position, or NULL if they are the same
 
 
 cdef inline double sweep_time(const Screen* s, Py_ssize_t n_rows) noexcept nogil:
@@ -37,7 +31,7 @@ cdef int load_group(Worker* w, Query** group, Py_ssize_t n_left) noexcept nogil:
 
 
 cdef inline bint reaches(const Components* components, const Query* q, size_t box) noexcept nogil:
-    cdef const vf64* point = <const vf64*>(components.points + q.place * N_SUMS)
+    cdef const vf64* point = <const vf64*>(components.points + q.number * N_SUMS)
     cdef const vf64* low = <const vf64*>(components.boxes + 2 * box * N_SUMS)
     cdef vf64 gap, total = splat_f64(0)
     cdef int i
@@ -87,13 +81,13 @@ cdef int sweep_stretch(
                 slot = lowest_bit(queries_hit)
                 queries_hit &= queries_hit - 1
                 q = batch[done + slot]
-                collect(w, q, slot, w.tile.hits[slot] & real, first, stretch.order, stretch.packed)
+                collect(w, q, slot, w.tile.hits[slot] & real, first, stretch.order)
                 if q.count >= q.tighten_at:
                     tighten(w, q)
                     set_limit(&w.tile, &w.screen, slot, q.limit)
             panel = next_hit(w, batch + done, n, panel + 1, stretch.stop_panel)
         done += n
-        spend(&w.pacer, n * sweep_time(
+        spend(w.seat, n * sweep_time(
             &w.screen, (stretch.stop_panel - stretch.first_panel) * panel_rows
         ))
     return 0
@@ -158,7 +152,7 @@ cdef int pilot(
                         )
             done += n
         sampled += block
-        spend(&w.pacer, n_queries * sweep_time(s, min(block, n_panels) * panel_rows))
+        spend(w.seat, n_queries * sweep_time(s, min(block, n_panels) * panel_rows))
     w.tile.keep_all = False
     for i in range(n_queries):
         q = batch[i]
@@ -187,16 +181,16 @@ cdef bint is_repeat(Worker* w, Repeat* repeats, Py_ssize_t row) noexcept nogil:
 
 cdef Py_ssize_t next_allowed(
     Worker* w, Py_ssize_t* row, Py_ssize_t stop, Py_ssize_t n_wanted, Repeat* repeats,
-    Py_ssize_t* out,
+    int32_t* out,
 ) noexcept nogil:
     cdef Py_ssize_t i, n = 0, position = row[0]
     if not repeats and not w.mask and not w.segment.alive:
         n = min(n_wanted, stop - position)
         for i in range(n):
-            out[i] = position + i
+            out[i] = <int32_t>(position + i)
         position += n
     while n < n_wanted and position < stop:
-        out[n] = position
+        out[n] = <int32_t>position
         n += is_allowed(w, position) and not (repeats and is_repeat(w, repeats, position))
         position += 1
     row[0] = position
@@ -211,20 +205,17 @@ cdef int pack_stretch(
     cdef Screen* s = &w.screen
     cdef Py_ssize_t size = round_up(packed_bytes(s, n_wanted), CACHE_LINE)
     cdef char* strips = <char*>reserve(
-        &w.buffers[BLOCK_BUFFER], size + n_wanted * (sizeof(Py_ssize_t) + sizeof(int32_t))
+        &w.buffers[BLOCK_BUFFER], size + (2 * n_wanted + PANEL_ROWS) * sizeof(int32_t)
     )
-    cdef Py_ssize_t* packed = <Py_ssize_t*>(strips + size)
+    cdef int32_t* packed = <int32_t*>(strips + size)
     cdef int32_t* biases = NULL
     if s.precision == BYTES and s.norm == SQUARES:
-        biases = <int32_t*>(packed + n_wanted)
+        biases = packed + n_wanted
     cdef Py_ssize_t n = next_allowed(w, row, stop, n_wanted, repeats, packed)
-    pack(
-        s, &w.ruler, &w.segment.shelf.rows, 0, packed, n, strips, biases, NULL,
-        &w.buffers[ROW_BUFFER],
-    )
+    pack(s, &w.ruler, &w.segment.shelf.rows, 0, packed, n, strips, biases, NULL, w.buffers)
     w.tile.strips, w.tile.biases = strips, biases
-    stretch[0] = Stretch(0, n, round_up(n, s.panel_rows) // s.panel_rows, NULL, packed)
-    return spend(&w.pacer, measuring_time(&w.ruler, n))
+    stretch[0] = Stretch(0, n, round_up(n, s.panel_rows) // s.panel_rows, packed)
+    return spend(w.seat, measuring_time(&w.ruler, n))
 
 
 cdef Py_ssize_t move_to_front(Query** batch, Py_ssize_t n, bint gave_up) noexcept nogil:
@@ -234,6 +225,18 @@ cdef Py_ssize_t move_to_front(Query** batch, Py_ssize_t n, bint gave_up) noexcep
             batch[i], batch[count] = batch[count], batch[i]
             count += 1
     return count
+
+
+cdef inline bint is_memory_bound(const Worker* w) noexcept nogil:
+    cdef const Rows* rows = &w.segment.shelf.rows
+    return w.in_order and min(w.k, rows.n) > rows_per_block(rows) // 8 and rows.n > rows_per_block(rows)
+
+
+cdef int compare_first_candidates(const void* a, const void* b) noexcept nogil:
+    """Queries with the same first candidate tend to share the others, and so the cache."""
+    cdef const Query* left = (<const Query**>a)[0]
+    cdef const Query* right = (<const Query**>b)[0]
+    return (left.rows[0] if left.count else 0) - (right.rows[0] if right.count else 0)
 
 
 cdef int scan_rows(
@@ -260,7 +263,7 @@ cdef int scan_rows(
         if w.in_order:
             w.rows_seen = min(stop - start, row - start + max(block_rows, 4 * MIN_CANDIDATES))
         if codes:
-            stretch = Stretch(row // s.panel_rows, 0, 0, codes.order, NULL)
+            stretch = Stretch(row // s.panel_rows, 0, 0, codes.order)
             row = stretch.n_rows = min(end, row + block_rows)
             stretch.stop_panel = round_up(row, s.panel_rows) // s.panel_rows
             if row == stop:
@@ -275,6 +278,8 @@ cdef int scan_rows(
         sweep_stretch(w, batch, n_queries, &stretch)
         n_queries = move_to_front(batch, n_queries, False)
     w.rows_seen = stop - start
+    if is_memory_bound(w):
+        qsort(batch, n_queries, sizeof(Query*), compare_first_candidates)
     for i in range(n_queries):
         drain(w, batch[i])
     return 0
@@ -321,9 +326,7 @@ cdef Py_ssize_t scan(
 
 
 cdef inline Py_ssize_t direct_block_rows(const Rows* rows) noexcept nogil:
-    return max(1, min(
-        <Py_ssize_t>DIRECT_BLOCK_ROWS, BLOCK_BYTES // (rows.n_features * rows.itemsize)
-    ))
+    return min(<Py_ssize_t>DIRECT_BLOCK_ROWS, rows_per_block(rows))
 
 
 cdef int scan_directly(
@@ -338,17 +341,20 @@ cdef int scan_directly(
         rows.dtype < F64 and (metric == COSINE or metric == INNER_PRODUCT)
     ))
     cdef int suspect
+    cdef Rows block
     reserve_chosen(w, block_rows)
+    w.aimed_at = -1
     while row < stop and n_queries:
         first = row
-        n = next_allowed(w, &row, stop, block_rows, NULL, w.chosen)
+        n = next_allowed(w, &row, min(stop, row + block_rows), block_rows, NULL, w.chosen)
+        view_plainly(rows, first, row, &w.buffers[COPY_BUFFER], &block)
+        for j in range(n):
+            w.chosen[j] -= <int32_t>first
         for i in range(n_queries):
-            verify(w, batch[i], n)
+            verify(w, batch[i], &block, n)
             if i == 0 and not w.segment.shelf.checked:
                 suspect = not shows or (metric == COSINE and w.ruler.query_is_zero)
-                for j in range(n):
-                    suspect |= not fabs(w.distances[j]) < 1e100
-                if suspect:
-                    check_rows(rows, first, row, w.ruler.row)
-            offer_chosen(w, batch[i], n)
+                if suspect or not is_modest(w.distances, n, 1e100):
+                    check_rows(&block, 0, block.n, w.ruler.row)
+            offer_chosen(w, batch[i], n, first)
     return 0

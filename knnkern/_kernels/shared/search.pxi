@@ -20,7 +20,7 @@ cdef int search_segment(
 ) except -1 nogil:
     cdef const Shelf* shelf = w.segment.shelf
     cdef int precision, coarsest = BYTES, finest = DOUBLES
-    cdef Codes codes = Codes(shelf.codes, shelf.biases, NULL, 0)
+    cdef Codes projections, codes = Codes(shelf.codes, shelf.biases, NULL, 0)
     cdef bint resident, forced = route >= ONLY_BYTES
     w.aimed_at = -1
     if forced:
@@ -31,7 +31,9 @@ cdef int search_segment(
     elif w.components and w.segment == w.first_segment:
         # Its positions are not rows, so a query cannot give up on just a part of them.
         w.patience = 1.0 / COMPONENT_COST_IN_ROWS if stop - start == shelf.rows.n else 2
-        n = scan(w, &w.components.screen, &w.components.codes, batch, n, start, stop)
+        projections = w.components.codes
+        projections.home = w.components.homes[batch[0].number]
+        n = scan(w, &w.components.screen, &projections, batch, n, start, stop)
     for precision in range(coarsest, min(finest, <int>DOUBLES) + 1):
         # With few rows allowed, it is cheaper to pack just those.
         resident = precision == BYTES and shelf.codes and not (selective and n >= 32)
@@ -51,6 +53,9 @@ cdef int search_segment(
     return scan_directly(w, batch, n, start, stop)
 
 
+BOX_SHAPE = BOX_ROWS, N_SUMS
+
+
 cdef Screen projecting(Screen s, double norm, double error) noexcept:
     s.norm_factor, s.error = 1 / (norm + error), error
     return s
@@ -58,147 +63,210 @@ cdef Screen projecting(Screen s, double norm, double error) noexcept:
 
 cdef Components read_components(tuple components) except *:
     cdef Components read
-    store, order, home, projected, bounds, boxes, points, axes_bounds = components
+    store, order, bounds, boxes, axes_bounds, projected, points, homes = components
     cdef const Shelf* shelf = &(<Store?>store).shelf
     read.screen = projecting(shelf.screens[<int>BYTES], bounds[0], bounds[1])
     read.axes = projecting(shelf.screens[<int>DOUBLES], axes_bounds[0], axes_bounds[1])
     read.axes.scale, read.queries = 1, describe(projected)
-    read.codes = Codes(shelf.codes, shelf.biases, <const int32_t*>address(order), home)
+    read.codes = Codes(shelf.codes, shelf.biases, <const int32_t*>address(order), 0)
     read.boxes, read.points = <const double*>address(boxes), <const double*>address(points)
+    read.homes = <const int64_t*>address(homes)
     return read
 
 
-cdef class Search(Cancellable):
-    """The k nearest allowed rows within a radius, for each query. Threads `run` parts of it.
+cdef struct Quest:  # what the threads of one search share
+    Rows queries
+    Segment* segments
+    Py_ssize_t n_segments, n_rows, k
+    Metric metric
+    double p
+    Route route
+    bint selective
+    const double* radii
+    const uint8_t* mask
+    const int64_t* own
+    const int64_t* order  # of the queries
+    const Components* components
+    # Results go straight to `out`, unless there are `lines`: then to each seat's sink.
+    Neighbors out
+    Sink* sinks
+    Line* lines
+    Py_ssize_t n_parts, n_found
+    double rows_visited
+    void* report
+
+
+cdef int search_batch(
+    Worker* w, const Quest* quest, Query* queries, Py_ssize_t first, Py_ssize_t n, Py_ssize_t part
+) except -1 nogil:
+    cdef Query* batch[MAX_BATCH + TILE_QUERIES]
+    cdef Py_ssize_t i, j, n_rows, cut
+    cdef int64_t own
+    cdef Best* best
+    for i in range(n):
+        j = queries[i].number = quest.order[first + i] if quest.order else first + i
+        queries[i].row = i
+        prefetch_row(&quest.queries, j)
+        restart(&queries[i].best, w.k, quest.radii[j] if quest.radii else INFINITY)
+    if quest.order:
+        make_room_for(&quest.queries, n, &w.buffers[BATCH_BUFFER], &w.queries)
+        for i in range(n):
+            j = queries[i].number
+            copy_rows(&quest.queries, j, j + 1, <char*>row_at(&w.queries, i))
+    else:
+        view_plainly(&quest.queries, first, first + n, &w.buffers[BATCH_BUFFER], &w.queries)
+    check_rows(&w.queries, 0, n, w.ruler.row)
+    for j in range(quest.n_segments):
+        for i in range(n):
+            batch[i] = queries + i
+        w.segment = quest.segments + j
+        n_rows = w.segment.shelf.rows.n
+        cut = round_up((n_rows + quest.n_parts - 1) // quest.n_parts, PANEL_ROWS)
+        if part * cut < n_rows:
+            search_segment(
+                w, quest.route, quest.selective, batch, n, part * cut, min(n_rows, (part + 1) * cut)
+            )
+    for i in range(n):
+        j, best = queries[i].number, &queries[i].best
+        own = quest.own[j] if quest.own else -1
+        settle(best, &w.buffers[SORT_BUFFER])
+        if quest.lines:
+            append_line(
+                quest.sinks + w.seat.number, quest.lines + part * quest.queries.n + j, best, quest.k, own
+            )
+        else:
+            emit(from_place(quest.out, j * quest.k), best, quest.k, own)
+    return 0
+
+
+cdef int search_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+    """Search for these queries or, where the rows are in parts, for all in this one part."""
+    cdef Quest* quest = <Quest*>context
+    cdef Worker w
+    cdef Py_ssize_t i, part = 0, n_held = quest.sinks[seat.number].size if quest.lines else 0
+    if quest.n_parts > 1:
+        part, start, stop = start, 0, quest.queries.n
+    cdef Py_ssize_t n_features = quest.queries.n_features
+    cdef double n_done = <double>(stop - start) / quest.n_parts
+    w.mask, w.k = quest.mask, quest.k + (quest.own != NULL)
+    w.first_segment, w.components, w.rows_visited = quest.segments, quest.components, 0
+    w.seat, w.buffers = seat, seat.buffers
+    prepare_ruler(&w.ruler, quest.metric, quest.p, n_features, &w.buffers[RULER_BUFFER])
+    cdef Py_ssize_t k = min(w.k, quest.n_rows) if w.k < UNLIMITED else 0
+    cdef Py_ssize_t n = even_batch(stop - start, n_features, k)
+    cdef Py_ssize_t room = room_for(min(k, 2 * MIN_PENDING) if quest.radii else k)
+    cdef Query* queries = <Query*>reserve(&w.buffers[QUERY_BUFFER], n * sizeof(Query))
+    cdef char* items = <char*>reserve(&w.buffers[BEST_BUFFER], n * neighbors_bytes(room))
+    for i in range(n):
+        queries[i].best = Best(neighbors_in(items, room), NULL, 0, 0, room, 0, 0)
+        items += neighbors_bytes(room)
+    try:
+        while start < stop:
+            search_batch(&w, quest, queries, start, min(n, stop - start), part)
+            start += n
+    finally:
+        for i in range(n):
+            if queries[i].best.grown:
+                free(queries[i].best.grown)
+    enter(seat)
+    quest.rows_visited += w.rows_visited
+    quest.n_found += quest.sinks[seat.number].size - n_held if quest.lines else 0
+    leave(seat)
+    return call_report(quest, n_done) if quest.report else 0
+
+
+cdef int call_report(const Quest* quest, double n_done) except -1 with gil:
+    (<object>quest.report)(n_done, quest.n_found)
+    return 0
+
+
+cdef class Search:
+    """The k nearest allowed rows within a radius, for each query.
 
     `segments` are (store, first index, indices, alive) in ascending order of index. `k` and
     `radii` may be None, `own` gives an index to leave out for each query, and `selective` says
     that the mask allows few rows.
-
-    A run may be given the first segment's principal components, with its own queries projected.
     """
 
-    cdef tuple segments
-    cdef cnp.ndarray queries
-    cdef object radii, mask, own
-    cdef Py_ssize_t k
-    cdef Route route
-    cdef bint selective
-    cdef readonly double rows_visited  # in trees
+    cdef Quest quest
+    cdef tuple referred_to
 
-    def __cinit__(self, tuple segments, cnp.ndarray queries, k, Route route, radii=None,
-                  mask=None, own=None, bint selective=False):
-        self.segments, self.queries, self.route = segments, queries, route
-        self.radii, self.mask, self.own, self.selective = radii, mask, own, selective
-        self.k = UNLIMITED if k is None else min(k, <object>UNLIMITED)
+    def __cinit__(self, tuple segments, cnp.ndarray queries, k, radii=None, mask=None, own=None,
+                  bint selective=False):
+        cdef Quest* quest = &self.quest
+        cdef Store store = segments[0][0]
+        cdef tuple segment
+        self.referred_to = segments, queries, radii, mask, own
+        quest.queries, quest.k, quest.selective = describe(queries), read_k(k), selective
+        quest.metric, quest.p = store.shelf.metric, store.shelf.p
+        quest.radii, quest.own = <const double*>address(radii), <const int64_t*>address(own)
+        quest.mask = <const uint8_t*>address(mask)
+        quest.segments = <Segment*>resize(NULL, len(segments) * sizeof(Segment))
+        for part in segments:
+            segment = <tuple>part
+            store = segment[0]
+            quest.segments[quest.n_segments] = Segment(
+                &store.shelf, segment[1], <const int64_t*>address(segment[2]),
+                <const uint8_t*>address(segment[3]),
+            )
+            quest.n_segments += 1
+            quest.n_rows += store.shelf.rows.n
 
-    def run_into(self, cnp.ndarray distances, cnp.ndarray indices, Py_ssize_t start,
-                 Py_ssize_t stop, order, tuple components):
-        """Fill the (m, k) arrays' lines start to stop, or those at these places of `order`."""
-        cdef Sink sink = Sink(<double*>address(distances), <int64_t*>address(indices), NULL, 0)
-        self.work(&sink, start, stop, <const int64_t*>address(order), 0, 1, components)
+    def __dealloc__(self):
+        free(self.quest.segments)
 
-    def run_all(self):
-        cdef cnp.npy_intp[2] shape = [self.queries.shape[0], self.k]
-        distances = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, 0)
-        indices = cnp.PyArray_EMPTY(2, shape, cnp.NPY_INT64, 0)
-        cdef Sink sink = Sink(<double*>address(distances), <int64_t*>address(indices), NULL, 0)
-        self.work(&sink, 0, shape[0], NULL, 0, 1, None)
-        return distances, indices
+    @property
+    def rows_visited(self):
+        return self.quest.rows_visited
 
-    def run_flat(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t part, Py_ssize_t n_parts,
-                 tuple components):
-        """(distances, indices, offsets) for these queries, among one part of each segment."""
-        cdef Sink sink
-        offsets = open_flat(&sink, stop - start)
-        try:
-            self.work(&sink, start, stop, NULL, part, n_parts, components)
-            return close_flat(&sink, offsets)
-        finally:
-            free(sink.distances)
-            free(sink.indices)
+    def run(self, Route route, int n_threads=1, bint split_rows=False, Py_ssize_t shortest=1,
+            Py_ssize_t longest=MAX_BATCH, order=None, tuple components=None, report=None):
+        """Return (m, k) distances and indices or, with radii, flat ones and their offsets.
 
-    cdef int work(
-        self, Sink* sink, Py_ssize_t start, Py_ssize_t stop, const int64_t* order,
-        Py_ssize_t part, Py_ssize_t n_parts, tuple components,
-    ) except -1:
-        cdef Worker w
-        cdef Store store = self.segments[0][0]
-        cdef Py_ssize_t i, j, n, cut, first = start, n_segments = len(self.segments), n_rows = 0
-        cdef const double* radii = <const double*>address(self.radii)
-        cdef const int64_t* own = <const int64_t*>address(self.own)
-        cdef Segment* segments
-        cdef Query* queries = NULL
-        cdef Query** batch
-        cdef Py_ssize_t batch_size = 0
+        Threads take the queries in `order`, in stretches from `shortest` to `longest`, and
+        `report(queries done, neighbours held)` after each. `components` are the first segment's.
+        """
+        cdef Quest* quest = &self.quest
+        cdef Py_ssize_t i, n_queries = quest.queries.n
+        cdef cnp.npy_intp[2] shape = [n_queries, quest.k]
         cdef Components projection
-        w.queries, w.mask = describe(self.queries), <const uint8_t*>address(self.mask)
-        w.k, w.pacer = self.k + (own != NULL), Pacer(0, 0, &self.cancelled)
-        w.rows_visited = 0
-        w.components = NULL
+        quest.route, quest.order = route, <const int64_t*>address(order)
+        quest.n_parts = n_threads if split_rows and n_queries else 1
+        quest.report = NULL if report is None else <void*>report
         if components is not None:
             projection = read_components(components)
-            w.components = &projection
-        borrow_scratch(w.buffers)
+            quest.components = &projection
+        shortest = min(round_up(shortest, TILE_QUERIES), longest)
+        shortest = min(shortest, 1 + max(0, n_queries - 1) // n_threads)
+        if not quest.radii and quest.n_parts == 1:
+            result = new_result(&quest.out, 2, shape)
+            share(search_stretch, quest, n_queries, shortest, longest, n_threads)
+            return result
+        quest.sinks = <Sink*>resize(
+            NULL, n_threads * sizeof(Sink) + quest.n_parts * n_queries * sizeof(Line)
+        )
+        memset(quest.sinks, 0, n_threads * sizeof(Sink))
+        quest.lines = <Line*>(quest.sinks + n_threads)
         try:
-            store.prepare(&w.ruler, &w.buffers[RULER_BUFFER])
-            segments = <Segment*>reserve(&w.buffers[SEGMENT_BUFFER], n_segments * sizeof(Segment))
-            w.first_segment = segments
-            for i in range(n_segments):
-                segment = <tuple>self.segments[i]
-                segments[i] = Segment(
-                    &(<Store?>segment[0]).shelf, segment[1], <const int64_t*>address(segment[2]),
-                    <const uint8_t*>address(segment[3]),
-                )
-                n_rows += segments[i].shelf.rows.n
-            n = even_batch(stop - start, w.queries.n_features, min(self.k, n_rows) * (
-                self.k < UNLIMITED
-            ))
-            queries = <Query*>reserve(
-                &w.buffers[QUERY_BUFFER], n * (sizeof(Query) + sizeof(Query*))
-            )
-            batch, batch_size = <Query**>(queries + n), n
-            for i in range(batch_size):
-                queries[i].best.items, queries[i].best.capacity = NULL, 0
-            with nogil:
-                while start < stop:
-                    n = min(batch_size, stop - start)
-                    for i in range(n):
-                        j = queries[i].number = order[start + i] if order else start + i
-                        queries[i].place = start + i - first
-                        prefetch_row(&w.queries, j)
-                        restart(&queries[i].best, w.k, radii[j] if radii else INFINITY)
-                    for i in range(n):
-                        j = queries[i].number
-                        check_rows(&w.queries, j, j + 1, w.ruler.row)
-                    for j in range(n_segments):
-                        for i in range(n):
-                            batch[i] = queries + i
-                        w.segment = segments + j
-                        n_rows = w.segment.shelf.rows.n
-                        cut = round_up((n_rows + n_parts - 1) // n_parts, PANEL_ROWS)
-                        if part * cut < n_rows:
-                            search_segment(
-                                &w, self.route, self.selective, batch, n, part * cut,
-                                min(n_rows, (part + 1) * cut),
-                            )
-                    for i in range(n):
-                        j = queries[i].number
-                        emit(
-                            sink, j - first if sink.offsets else j, &queries[i].best, self.k,
-                            own[j] if own else -1, &w.buffers[SORT_BUFFER],
-                        )
-                    start += n
-            self.rows_visited += w.rows_visited
+            if quest.n_parts > 1:
+                share(search_stretch, quest, quest.n_parts, 1, 1, n_threads)
+            else:
+                share(search_stretch, quest, n_queries, shortest, longest, n_threads)
+            result = merged(quest.lines, quest.n_parts, n_queries, quest.k, n_threads)
         finally:
-            for i in range(batch_size):
-                free(queries[i].best.items)
-            return_scratch(w.buffers)
-        return 0
+            for i in range(n_threads):
+                free(quest.sinks[i].items.distances)
+                free(quest.sinks[i].items.indices)
+            free(quest.sinks)
+        if quest.radii:
+            return result
+        return result[0].reshape(n_queries, quest.k), result[1].reshape(n_queries, quest.k)
 
 
-cdef Py_ssize_t even_batch(Py_ssize_t n_queries, Py_ssize_t n_features, Py_ssize_t k) noexcept:
-    cdef Py_ssize_t each = 8 * n_features + 32 * k + 24 * max(<Py_ssize_t>MIN_CANDIDATES, 4 * k)
+cdef Py_ssize_t even_batch(
+    Py_ssize_t n_queries, Py_ssize_t n_features, Py_ssize_t k
+) noexcept nogil:
+    cdef Py_ssize_t each = 16 * n_features + 32 * k + 16 * max(<Py_ssize_t>MIN_CANDIDATES, 4 * k)
     # Very wide rows need their share of the scratch for a panel.
     cdef Py_ssize_t budget = BATCH_BYTES // (1 if n_features <= MAX_BYTE_COLUMNS else 3)
     cdef Py_ssize_t most = max(1, min(<Py_ssize_t>MAX_BATCH, budget // each))

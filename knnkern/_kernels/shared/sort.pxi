@@ -1,123 +1,225 @@
 # Sorting neighbours by (distance, index), with hardly a branch to mispredict.
 #
-# Each neighbour gets a 30-bit key that never reverses the order. Keys are dealt into buckets, and
-# a key's place in its bucket is the count of smaller ones, which takes a few vector compares.
-# That leaves runs of equal keys, which are sorted likewise on keys of their own.
+# Each neighbour gets a 31-bit key: a coarse distance that never reverses the order, above its
+# present place. The keys are sorted in vectors. Ties mostly arrive in the order of their indices,
+# so few runs of one coarse distance are left unsorted; those are sorted on keys of their own.
 
 cdef enum:
-    KEY_BITS = 30
-    ONE_BUCKET_ITEMS = 4 * LANES
-    CROWDED_ITEMS = 16 * LANES  # a bucket this full is left as a run rather than counted
-    INSERTION_ITEMS = 6
-    SORT_BYTES = 40  # of scratch, an item
+    INSERTION_ITEMS = 4
+    COUNTED_ITEMS = 2 * LANES  # a key's place among so few is the count of smaller ones
+    # A coarse distance is a float of this many binades, so it resolves near rows as well as far.
+    BINADE_BITS = 5
+    MAX_KEYED_ITEMS = 1 << 24
 
 cdef struct Neighbor:
     double distance
     int64_t index
+
+cdef struct Neighbors:
+    double* distances
+    int64_t* indices
 
 
 cdef inline bint precedes(Neighbor a, Neighbor b) noexcept nogil:
     return (a.distance < b.distance) | ((a.distance == b.distance) & (a.index < b.index))
 
 
-cdef inline void insert(Neighbor* items, Py_ssize_t place) noexcept nogil:
-    cdef Neighbor item = items[place]
-    while place and precedes(item, items[place - 1]):
-        items[place] = items[place - 1]
+cdef inline Neighbor neighbor_at(Neighbors items, Py_ssize_t place) noexcept nogil:
+    return Neighbor(items.distances[place], items.indices[place])
+
+
+cdef inline void put_neighbor(Neighbors items, Py_ssize_t place, Neighbor item) noexcept nogil:
+    items.distances[place], items.indices[place] = item.distance, item.index
+
+
+cdef inline Neighbors from_place(Neighbors items, Py_ssize_t place) noexcept nogil:
+    return Neighbors(items.distances + place, items.indices + place)
+
+
+cdef inline void copy_neighbors(Neighbors target, Neighbors source, Py_ssize_t n) noexcept nogil:
+    memcpy(target.distances, source.distances, n * sizeof(double))
+    memcpy(target.indices, source.indices, n * sizeof(int64_t))
+
+
+cdef inline Py_ssize_t neighbors_bytes(Py_ssize_t n) noexcept nogil:
+    return round_up(n + LANES, 8) * sizeof(Neighbor)
+
+
+cdef inline Neighbors neighbors_in(void* memory, Py_ssize_t n) noexcept nogil:
+    return Neighbors(<double*>memory, <int64_t*>(<char*>memory + neighbors_bytes(n) // 2))
+
+
+cdef inline void insert(Neighbors items, Py_ssize_t place) noexcept nogil:
+    cdef Neighbor item = neighbor_at(items, place)
+    while place and precedes(item, neighbor_at(items, place - 1)):
+        put_neighbor(items, place, neighbor_at(items, place - 1))
         place -= 1
-    items[place] = item
+    put_neighbor(items, place, item)
 
 
-cdef bint make_keys(const Neighbor* items, Py_ssize_t n, int32_t* keys) noexcept nogil:
-    """Spread the distances over the keys' range, or the indices if all distances are equal."""
-    cdef Py_ssize_t i
-    cdef double low = items[n - 1].distance, high = low, scale, stretch
-    cdef int64_t first = items[0].index, last = first
-    for i in range(n // 2):
-        low = min(low, min(items[2 * i].distance, items[2 * i + 1].distance))
-        high = max(high, max(items[2 * i].distance, items[2 * i + 1].distance))
-    if low < high:
-        stretch = MAGNIFY if high - low < TINY_SUM else 1
-        scale = ((1 << KEY_BITS) - 1) / ((high - low) * stretch)
+cdef inline bint make_keys(double* values, Py_ssize_t n, int place_bits, vi32* keys) noexcept nogil:
+    """Pads `values` to a whole vector. Return False if they are all equal."""
+    cdef Py_ssize_t i, n_vectors = (n + LANES - 1) // LANES
+    cdef int pair = LANES // WIDE_LANES, n_binades = (1 << BINADE_BITS) - 1
+    cdef vf64 least = splat_f64(values[0]), most = least, lower, upper
+    cdef const vf64* vectors = <vf64*>values
+    for i in range(pair):
+        (<vf64*>(values + n))[i] = least
+    for i in range(n_vectors * pair):
+        least, most = min_f64(least, vectors[i]), max_f64(most, vectors[i])
+    least = -least
+    least, most = -fold_lanes(&least, 1, 1, True), fold_lanes(&most, 1, 1, True)
+    cdef double span = lane(most - least, 0), stretch = MAGNIFY if span < TINY_SUM else 1
+    if span == 0:
+        return False
+    cdef double scale = (1LL << n_binades) / (span * stretch)
+    cdef vf32 one = splat_f32(1)
+    cdef vi32 coarse, places = lane_numbers()
+    for i in range(n_vectors):
+        lower, upper = vectors[pair * i] - least, vectors[pair * i + pair - 1] - least
+        coarse = bits_of(narrow_f64(lower * stretch * scale, upper * stretch * scale) + one)
+        coarse = (coarse - bits_of(one)) << (8 - BINADE_BITS)
+        keys[i] = coarse >> place_bits << place_bits | places
+        places += splat_i32(LANES)
+    (<vi32*>(<int32_t*>keys + n))[0] = splat_i32(INT32_MAX)
+    return True
+
+
+cdef inline void order_pair(vi32* low, vi32* high) noexcept nogil:
+    low[0], high[0] = min_i32(low[0], high[0]), max_i32(low[0], high[0])
+
+
+cdef inline vi32 order_lanes(vi32 own, vi32 other, int bit) noexcept nogil:
+    """The greater of each pair in the lanes whose number has this bit, else the less."""
+    cdef vi32 is_upper = -(lane_numbers() >> bit & splat_i32(1))
+    return min_i32(own, other) & ~is_upper | max_i32(own, other) & is_upper
+
+
+cdef inline void finish_merges(vi32* keys, Py_ssize_t n_vectors, Py_ssize_t gap) noexcept nogil:
+    """Order the vectors that are `gap` apart, then half that, and so on; two gaps a pass."""
+    cdef Py_ssize_t i, first, half
+    cdef vi32 a, b, c, d
+    while gap > 1:
+        half = gap >> 1
+        for i in range(n_vectors >> 2):
+            first = i + 3 * (i & -half)
+            a, b, c, d = keys[first], keys[first + half], keys[first + gap], keys[first + gap + half]
+            order_pair(&a, &c)
+            order_pair(&b, &d)
+            order_pair(&a, &b)
+            order_pair(&c, &d)
+            keys[first], keys[first + half], keys[first + gap], keys[first + gap + half] = a, b, c, d
+        gap >>= 2
+    for i in range(n_vectors >> 1 if gap else 0):
+        order_pair(keys + 2 * i, keys + 2 * i + 1)
+
+
+cdef void sort_keys(vi32* keys, Py_ssize_t n_vectors) noexcept nogil:
+    """A bitonic sort of 2, 4, 8... vectors. The order runs down each lane in turn, so that most
+    steps compare whole vectors."""
+    cdef Py_ssize_t i, first, size = 2
+    cdef int bit, top
+    cdef vi32 a, b, mirror, partner
+    while size <= n_vectors:
+        for i in range(n_vectors >> 1):
+            first = i + (i & -(size >> 1))
+            order_pair(keys + first, keys + (first ^ (size - 1)))
+        finish_merges(keys, n_vectors, size >> 2)
+        size *= 2
+    for top in range(lowest_bit(LANES)):
+        mirror = lane_numbers() ^ splat_i32((2 << top) - 1)
+        for i in range(n_vectors >> 1):
+            a, b = keys[i], keys[n_vectors - 1 - i]
+            a, b = order_lanes(a, shuffle(b, mirror), top), order_lanes(b, shuffle(a, mirror), top)
+            for bit in range(top - 1, -1, -1):
+                partner = lane_numbers() ^ splat_i32(1 << bit)
+                a = order_lanes(a, shuffle(a, partner), bit)
+                b = order_lanes(b, shuffle(b, partner), bit)
+            keys[i], keys[n_vectors - 1 - i] = a, b
+        finish_merges(keys, n_vectors, n_vectors >> 1)
+
+
+cdef inline void order_keys(
+    vi32* keys, Py_ssize_t n, Py_ssize_t n_vectors, int32_t* out
+) noexcept nogil:
+    cdef Py_ssize_t i, place, shift = lowest_bit(n_vectors)
+    cdef const int32_t* each = <int32_t*>keys
+    for i in range((n + LANES - 1) // LANES, n_vectors):
+        keys[i] = splat_i32(INT32_MAX)
+    if n <= COUNTED_ITEMS:
         for i in range(n):
-            keys[i] = <int32_t>((items[i].distance - low) * stretch * scale)
-        return True
+            place = count_ones(at_most_i32(keys[0], each[i]))
+            out[place + count_ones(at_most_i32(keys[1], each[i])) - 1] = each[i]
+        return
+    sort_keys(keys, n_vectors)
     for i in range(n):
-        first, last = min(first, items[i].index), max(last, items[i].index)
-    scale = ((1 << KEY_BITS) - 1) / max(1.0, <double>(last - first))
+        out[i] = each[(i & (n_vectors - 1)) * LANES + (i >> shift)]
+
+
+cdef int compare_neighbors(const void* a, const void* b) noexcept nogil:
+    return 1 - 2 * precedes((<const Neighbor*>a)[0], (<const Neighbor*>b)[0])
+
+
+cdef int sort_plainly(Neighbors items, Py_ssize_t n, Buffer* scratch) except -1 nogil:
+    cdef Neighbor* pairs = <Neighbor*>reserve(scratch, n * sizeof(Neighbor))
+    cdef Py_ssize_t i
     for i in range(n):
-        keys[i] = <int32_t>((items[i].index - first) * scale)
-    return first < last
+        pairs[i] = neighbor_at(items, i)
+    qsort(pairs, n, sizeof(Neighbor), compare_neighbors)
+    for i in range(n):
+        put_neighbor(items, i, pairs[i])
+    return 0
 
 
-cdef inline Py_ssize_t count_below(const int32_t* keys, Py_ssize_t n, int32_t key) noexcept nogil:
-    """Reads on to a whole vector, so the keys that follow must be no smaller than `key`."""
-    cdef Py_ssize_t i = 0, count = 0
-    while True:
-        count += count_ones(at_most_i32((<const vi32*>(keys + i))[0], key - 1))
-        i += LANES
-        if i >= n:
-            return count
-
-
-cdef int sort_neighbors(Neighbor* items, Py_ssize_t n, Buffer* scratch) except -1 nogil:
-    cdef Py_ssize_t i, bucket, place, size, total = 0, n_buckets = 1
-    cdef int shift = KEY_BITS
-    cdef bint has_runs = False
+cdef int sort_neighbors(Neighbors items, Py_ssize_t n, Buffer* scratch) except -1 nogil:
+    cdef Py_ssize_t i, place, n_vectors = 2
+    cdef int unsorted = 0
     if n <= INSERTION_ITEMS:
         for i in range(1, n):
             insert(items, i)
         return 0
-    cdef Neighbor* unsorted = <Neighbor*>reserve(scratch, (n + LANES) * SORT_BYTES)
-    cdef Py_ssize_t* starts = <Py_ssize_t*>(unsorted + n)
-    cdef Py_ssize_t* ends = starts + n // 2
-    cdef Py_ssize_t* taken = ends + n // 2
-    cdef int32_t* keys = <int32_t*>(taken + n)
-    cdef int32_t* dealt = keys + n
-    if not make_keys(items, n, keys):
-        return 0
-    while n > ONE_BUCKET_ITEMS and 4 * n_buckets <= n and shift:
-        n_buckets, shift = 2 * n_buckets, shift - 1
-    if n_buckets == 1:
-        dealt, starts[0], ends[0] = keys, 0, n
-    else:
-        memset(ends, 0, n_buckets * sizeof(Py_ssize_t))
+    if n > MAX_KEYED_ITEMS:
+        return sort_plainly(items, n, scratch)
+    while n_vectors * LANES < n:
+        n_vectors *= 2
+    cdef int place_bits = lowest_bit(n_vectors * LANES)
+    cdef char* memory = <char*>reserve(
+        scratch, neighbors_bytes(n) + (2 * n_vectors + 1) * sizeof(vi32)
+    )
+    cdef Neighbors before = neighbors_in(memory, n)
+    cdef vi32* keys = <vi32*>(memory + neighbors_bytes(n))
+    cdef int32_t* in_order = <int32_t*>(keys + n_vectors + 1)
+    copy_neighbors(before, items, n)
+    if not make_keys(before.distances, n, place_bits, keys):
         for i in range(n):
-            ends[keys[i] >> shift] += 1
-        for bucket in range(n_buckets):
-            starts[bucket], ends[bucket], total = total, total, total + ends[bucket]
-        for i in range(n):
-            dealt[ends[keys[i] >> shift]] = keys[i]
-            ends[keys[i] >> shift] += 1
-    (<vi32*>(dealt + n))[0] = splat_i32(INT32_MAX)
-    memcpy(unsorted, items, n * sizeof(Neighbor))
-    memset(taken, 0, n * sizeof(Py_ssize_t))
+            before.distances[i] = items.indices[i]
+        if not make_keys(before.distances, n, place_bits, keys):
+            return 0
+        memcpy(before.distances, items.distances, n * sizeof(double))
+    order_keys(keys, n, n_vectors, in_order)
     for i in range(n):
-        place = starts[keys[i] >> shift]
-        size = ends[keys[i] >> shift] - place
-        if size < CROWDED_ITEMS:
-            place += count_below(dealt + place, size, keys[i])
-        items[place + taken[place]] = unsorted[i]
-        has_runs |= taken[place] != 0
-        taken[place] += 1
-    return sort_runs(items, n, taken) if has_runs else 0
-
-
-cdef int sort_runs(Neighbor* items, Py_ssize_t n, const Py_ssize_t* lengths) except -1 nogil:
-    """Finish the runs that keys left unsorted. `lengths` has each one's at its first place."""
-    cdef Buffer scratch = Buffer(NULL, 0)
-    cdef Py_ssize_t i, start = 0
-    cdef bint in_order = True
-    # Ties mostly arrive in the order of their indices, and dealing keeps that order.
+        place = in_order[i] & ((1 << place_bits) - 1)
+        put_neighbor(items, i, neighbor_at(before, place))
     for i in range(1, n):
-        in_order &= precedes(items[i - 1], items[i])
-    if in_order:
-        return 0
+        unsorted |= precedes(neighbor_at(items, i), neighbor_at(items, i - 1))
+    return sort_runs(items, n, in_order, place_bits) if unsorted else 0
+
+
+cdef int sort_runs(
+    Neighbors items, Py_ssize_t n, const int32_t* keys, int place_bits
+) except -1 nogil:
+    cdef Buffer scratch = Buffer(NULL, 0)
+    cdef Py_ssize_t start, stop = 1
     try:
-        while start < n:
-            if lengths[start] > 1:
-                sort_neighbors(items + start, lengths[start], &scratch)
-            start += lengths[start]
+        while stop < n:
+            if precedes(neighbor_at(items, stop), neighbor_at(items, stop - 1)):
+                start = stop - 1
+                while start and (keys[start - 1] ^ keys[start]) >> place_bits == 0:
+                    start -= 1
+                while stop < n and (keys[stop] ^ keys[start]) >> place_bits == 0:
+                    stop += 1
+                sort_neighbors(from_place(items, start), stop - start, &scratch)
+            stop += 1
     finally:
-        release(&scratch, 1)
+        free(scratch.start)
     return 0

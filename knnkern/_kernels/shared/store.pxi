@@ -5,80 +5,145 @@ cdef enum:
     NARROW_MIN_ROWS = 8192
     NARROW_MIN_COLUMNS = 33
 
-cdef struct Tree:
-    const Node* nodes
-    const char* strips
-    const int32_t* order  # the row at each position
-    const float* box  # the least and the greatest code of each column
-
 cdef struct Shelf:
     Rows rows
+    Metric metric
+    double p
     bint checked, fitted
     Screen[3] screens  # by Precision
-    const double* origin
+    const double* origin  # a row of zeros, followed by the screens' centres
     const char* codes
     const int32_t* biases
     Tree tree
 
 
-cdef aligned_bytes(Py_ssize_t size):
-    array = np.empty(size + CACHE_LINE, np.uint8)
-    return array[-<uintptr_t>address(array) % CACHE_LINE:]
+cdef struct Chore:  # a pass over some rows, on behalf of a shelf
+    Shelf* shelf
+    Rows source
+    Py_ssize_t first  # the shelf's row for the source's first
+    Py_ssize_t fewest  # rows to fit to
+    int64_t* leaves
+
+
+cdef inline int prepare(const Shelf* shelf, Ruler* ruler, Seat* seat) except -1 nogil:
+    return prepare_ruler(
+        ruler, shelf.metric, shelf.p, shelf.rows.n_features, &seat.buffers[RULER_BUFFER]
+    )
+
+
+cdef int fit_screens(void* context, Py_ssize_t _start, Py_ssize_t _stop, Seat* seat) except -1 nogil:
+    cdef const Chore* job = <Chore*>context
+    cdef const Rows* rows = &job.source
+    cdef Shelf* shelf = job.shelf
+    cdef Py_ssize_t j, n = rows.n_features, padded = round_up(n, CODE_MULTIPLE)
+    cdef Ruler ruler
+    cdef Screen* screens = shelf.screens
+    cdef double* centres = <double*>shelf.origin + padded
+    cdef double* box = NULL
+    cdef double scale = 1
+    cdef bint only_bytes = rows.dtype == U8 and shelf.metric != COSINE
+    cdef bint narrow = NARROW_DOT_PAYS and rows.n >= NARROW_MIN_ROWS and n >= NARROW_MIN_COLUMNS
+    prepare(shelf, &ruler, seat)
+    screens[0] = plan_screen(&ruler, BYTES, narrow, centres, 1)
+    if screens[0].narrow or not only_bytes:
+        box = <double*>reserve(&seat.buffers[SUM_BUFFER], 5 * padded * sizeof(double))
+        only_bytes = find_box(&ruler, rows, job.fewest, box) and not screens[0].narrow
+        scale = fit_floats(box, n, centres + padded)
+    if only_bytes:
+        screens[0].lossless = shelf.rows.dtype == U8
+        # Bytes that are their own codes are padded with zeros, and so must other queries be.
+        for j in range(padded if screens[0].lossless else n):
+            centres[j] = 128
+    else:
+        fit_bytes(&screens[0], box, n, centres)
+    screens[1] = plan_screen(&ruler, SINGLES, False, centres + padded, scale)
+    screens[2] = plan_screen(&ruler, DOUBLES, False, centres + padded, scale)
+    if fits_float32(rows):
+        offer_float32(&screens[0], &ruler, <float*>(centres + 2 * padded))
+        offer_float32(&screens[1], &ruler, <float*>(centres + 2 * padded) + padded)
+    shelf.fitted = True
+    return 0
+
+
+cdef int pack_rows(
+    Shelf* shelf, const Rows* rows, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, Seat* seat
+) except -1 nogil:
+    """Check and pack these rows, as the shelf's from `first` on."""
+    cdef Screen* shared = &shelf.screens[<int>BYTES]
+    cdef Ruler ruler
+    prepare(shelf, &ruler, seat)
+    enter(seat)
+    cdef Screen s = shared[0]
+    leave(seat)
+    pack(
+        &s, &ruler, rows, start, NULL, stop - start, <char*>shelf.codes + packed_bytes(&s, first),
+        <int32_t*>shelf.biases + first if shelf.biases else NULL, NULL, seat.buffers,
+    )
+    enter(seat)
+    shared.residual, shared.reach = max(shared.residual, s.residual), max(shared.reach, s.reach)
+    leave(seat)
+    return 0
+
+
+cdef int pack_source(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+    cdef const Chore* job = <Chore*>context
+    return pack_rows(job.shelf, &job.source, start, stop, job.first + start, seat)
+
+
+cdef int fill_rows(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+    """Copy these rows in, and pack or check them while they are still in the cache."""
+    cdef const Chore* job = <Chore*>context
+    cdef Rows* rows = &job.shelf.rows
+    if job.source.data != rows.data:
+        copy_rows(&job.source, start, stop, <char*>row_at(rows, start))
+    if job.shelf.codes:
+        return pack_rows(job.shelf, rows, start, stop, start, seat)
+    return check_block(rows, start, stop, seat)
+
+
+cdef int locate_rows(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+    cdef const Chore* job = <Chore*>context
+    cdef const Screen* s = &job.shelf.screens[<int>SINGLES]
+    cdef Ruler ruler
+    cdef Group group
+    cdef int row
+    prepare(job.shelf, &ruler, seat)
+    cdef char* cells = <char*>reserve(&seat.buffers[CODE_BUFFER], ruler.group_rows * s.code_bytes)
+    while start < stop:
+        encode_run(s, &ruler, &job.source, start, NULL, stop - start, cells, s.code_bytes, &group)
+        for row in range(group.n_rows):
+            job.leaves[start + row] = find_leaf(
+                &job.shelf.tree, job.shelf.rows.n, <float*>(cells + row * s.code_bytes)
+            )
+        start += group.n_rows
+    return 0
 
 
 cdef class Store:
-    """Rows made ready for search. Threads fill it by ranges; after that it never changes."""
+    """Rows made ready for search. Once a segment holds it, it never changes."""
 
     cdef Shelf shelf
-    cdef Metric metric
-    cdef double p
-    cdef readonly object rows, codes, nodes, tree_order
-    cdef object centres, biases, tree_strips, tree_box
+    cdef readonly object rows, codes, tree_order, tree_arrays
+    cdef object centres, biases
 
-    def __init__(self, cnp.ndarray rows, int metric, double p, bint checked=False):
-        self.rows, self.metric, self.p = rows, <Metric>metric, p
-        self.shelf.rows = describe(rows)
-        self.shelf.checked = checked
+    def __cinit__(self, cnp.ndarray rows, int metric, double p, bint checked=False):
+        self.rows, self.shelf.rows = rows, describe(rows)
+        self.shelf.metric, self.shelf.p, self.shelf.checked = <Metric>metric, p, checked
 
-    cdef int prepare(self, Ruler* ruler, Buffer* buffer) except -1 nogil:
-        return prepare_ruler(ruler, self.metric, self.p, self.shelf.rows.n_features, buffer)
+    cdef int go_through(self, Task task, Chore* job, int n_threads) except -1:
+        return share(task, job, job.source.n, PANEL_ROWS, rows_per_block(&job.source), n_threads)
 
     def fit(self, cnp.ndarray source, Py_ssize_t fewest=160):
         """Fit the screens to `fewest` or more rows of `source`, which stands for the rows."""
-        cdef Rows rows = describe(source)
-        cdef Py_ssize_t j, n = rows.n_features, padded = round_up(n, N_SUMS)
-        cdef Buffer[2] buffers = [Buffer(NULL, 0), Buffer(NULL, 0)]
-        cdef Ruler ruler
-        cdef Screen* screens = self.shelf.screens
-        cdef double* box = NULL
-        cdef double scale = 1
-        cdef bint only_bytes = rows.dtype == U8 and self.metric != COSINE
-        cdef bint narrow = NARROW_DOT_PAYS and rows.n >= NARROW_MIN_ROWS and n >= NARROW_MIN_COLUMNS
-        self.centres = np.zeros(3 * padded)
-        cdef double* centres = <double*>address(self.centres)
-        try:
-            self.prepare(&ruler, &buffers[0])
-            screens[0] = plan_screen(&ruler, BYTES, narrow, centres, 1)
-            if screens[0].narrow or not only_bytes:
-                box = <double*>reserve(&buffers[1], 5 * n * sizeof(double))
-                with nogil:
-                    only_bytes = find_box(&ruler, &rows, fewest, box) and not screens[0].narrow
-                scale = fit_floats(box, n, centres + padded)
-            if only_bytes:
-                for j in range(n):
-                    centres[j] = 128
-                screens[0].lossless = holds(&self.shelf.rows, U8)
-            else:
-                fit_bytes(&screens[0], box, n, centres)
-        finally:
-            release(buffers, 2)
-        screens[1] = plan_screen(&ruler, SINGLES, False, centres + padded, scale)
-        screens[2] = plan_screen(&ruler, DOUBLES, False, centres + padded, scale)
-        self.shelf.origin, self.shelf.fitted = centres + 2 * padded, True
+        cdef Chore job = Chore(&self.shelf, describe(source), 0, fewest, NULL)
+        cdef cnp.npy_intp size = 4 * round_up(job.source.n_features, CODE_MULTIPLE)
+        self.centres = cnp.PyArray_ZEROS(1, &size, cnp.NPY_FLOAT64, 0)
+        self.shelf.origin = <const double*>address(self.centres)
+        share(fit_screens, &job, 1, 1, 1, 1)
 
     @property
-    def has_byte_screen(self):
-        return self.shelf.rows.n_features <= MAX_BYTE_COLUMNS
+    def is_checked(self):
+        return self.shelf.checked
 
     @property
     def has_outliers(self):
@@ -94,143 +159,39 @@ cdef class Store:
             self.biases = aligned_bytes(round_up(self.shelf.rows.n, PANEL_ROWS) * sizeof(int32_t))
             self.shelf.biases = <const int32_t*>address(self.biases)
 
-    def without_codes(self):
-        cdef Store other = Store(self.rows, self.metric, self.p)
+    def copy(self, bint with_codes):
+        """A store that shares this one's arrays but for its tree, and can be added to."""
+        cdef Store other = Store(self.rows, self.shelf.metric, self.shelf.p)
         other.shelf, other.centres = self.shelf, self.centres
-        other.shelf.codes, other.shelf.biases = NULL, NULL
         memset(&other.shelf.tree, 0, sizeof(Tree))
+        if with_codes:
+            other.codes, other.biases = self.codes, self.biases
+        else:
+            other.shelf.codes, other.shelf.biases = NULL, NULL
         return other
 
-    def pack_codes(self, cnp.ndarray chunk, Py_ssize_t start):
-        """Check and pack the rows from `start` on, which is a multiple of ROW_MULTIPLE."""
-        cdef Rows rows = describe(chunk)
-        cdef Screen* shared = &self.shelf.screens[<int>BYTES]
-        cdef Screen s = shared[0]
-        cdef Buffer[2] buffers = [Buffer(NULL, 0), Buffer(NULL, 0)]
-        cdef Ruler ruler
-        try:
-            with nogil:
-                self.prepare(&ruler, &buffers[0])
-                pack(
-                    &s, &ruler, &rows, 0, NULL, rows.n,
-                    <char*>self.shelf.codes + packed_bytes(&s, start),
-                    <int32_t*>self.shelf.biases + start if self.shelf.biases else NULL, NULL,
-                    &buffers[1],
-                )
-        finally:
-            release(buffers, 2)
-        shared.residual, shared.reach = max(shared.residual, s.residual), max(shared.reach, s.reach)
+    def fill(self, cnp.ndarray source, int n_threads):
+        """Copy `source` to the rows unless it is them. Check them, and pack any codes."""
+        cdef Chore job = Chore(&self.shelf, describe(source), 0, 0, NULL)
+        self.go_through(fill_rows, &job, n_threads)
 
-    cdef Records view(self, cnp.ndarray records):
-        return Records(
-            <float*>address(records), self.shelf.rows.n_features, records.shape[1],
-            &self.shelf.rows, NULL,
+    def pack_codes(self, cnp.ndarray source, Py_ssize_t first, int n_threads):
+        """Pack `source` in place of the rows from `first` on, a multiple of ROW_MULTIPLE."""
+        cdef Chore job = Chore(&self.shelf, describe(source), first, 0, NULL)
+        self.go_through(pack_source, &job, n_threads)
+
+    def plant(self, int n_threads):
+        cdef Shelf* shelf = &self.shelf
+        self.tree_arrays = plant(
+            &shelf.tree, &shelf.rows, &shelf.screens[<int>SINGLES], shelf.metric, n_threads
         )
+        self.tree_order = self.tree_arrays[0]
 
-    def write_records(self, cnp.ndarray records, Py_ssize_t start, Py_ssize_t stop):
-        """Check these rows, write their tree records, and return the box around them."""
-        cdef Py_ssize_t row, j, n = self.shelf.rows.n_features
-        cdef Records view = self.view(records)
-        cdef Screen* s = &self.shelf.screens[<int>SINGLES]
-        cdef Buffer[2] buffers = [Buffer(NULL, 0), Buffer(NULL, 0)]
-        cdef Ruler ruler
-        cdef Code code
-        cdef float* cells
-        cdef Block* record
-        box = np.full((2, view.width), np.inf, np.float32)
-        box[1] = -np.inf
-        cdef float* low = <float*>address(box)
-        cdef float* high = low + view.width
-        try:
-            with nogil:
-                self.prepare(&ruler, &buffers[0])
-                cells = <float*>reserve(&buffers[1], s.code_bytes + sizeof(Block))
-                memset(cells, 0, s.code_bytes + sizeof(Block))
-                for row in range(start, stop):
-                    encode_one(s, &ruler, &self.shelf.rows, row, <char*>cells, &code)
-                    record = <Block*>(view.cells + row * view.width)
-                    for j in range(view.width // 4):
-                        record[j] = (<Block*>cells)[j]
-                    for j in range(n):
-                        low[j], high[j] = min(low[j], cells[j]), max(high[j], cells[j])
-                    record_row(&view, row)[0] = <int32_t>row
-        finally:
-            release(buffers, 2)
-        return box[:, :n]
-
-    def grow_tree(self, cnp.ndarray records, Py_ssize_t start, Py_ssize_t stop, bint whole):
-        """Reorder records[start:stop], and return the nodes of their subtree or just its root."""
-        cdef Records view = self.view(records)
-        cdef Py_ssize_t n_nodes = 1
-        cdef Buffer buffer = Buffer(NULL, 0)
-        cdef Ruler ruler
-        array = np.empty(stop - start if whole else 1, NODE)
-        cdef Node* nodes = <Node*>address(array)
-        self.prepare(&ruler, &buffer)
-        view.ruler = &ruler
-        with nogil:
-            if whole:
-                n_nodes = grow(&view, start, stop, 0, nodes)
-            else:
-                split(&view, start, stop, 0, nodes)
-        release(&buffer, 1)
-        return array[:n_nodes].copy()
-
-    def allocate_tree(self, cnp.ndarray nodes, cnp.ndarray box):
-        cdef Screen* s = &self.shelf.screens[<int>SINGLES]
-        # A sweep that starts at the last leaf reads a whole panel.
-        cdef Py_ssize_t size = packed_bytes(s, self.shelf.rows.n + s.panel_rows)
-        self.nodes, self.tree_box = nodes, box
-        self.tree_strips = aligned_bytes(size)
-        self.tree_strips[size - 2 * packed_bytes(s, 1):] = 0
-        self.tree_order = np.empty(self.shelf.rows.n, np.int32)
-        self.shelf.tree = Tree(
-            <const Node*>address(nodes), <const char*>address(self.tree_strips),
-            <const int32_t*>address(self.tree_order), <const float*>address(box),
-        )
-
-    def pack_tree(self, cnp.ndarray records, Py_ssize_t start, Py_ssize_t stop):
-        """`start` is a multiple of ROW_MULTIPLE, and that many spare records follow the last."""
-        cdef Py_ssize_t position, strip
-        cdef Records view = self.view(records)
-        cdef Screen* s = &self.shelf.screens[<int>SINGLES]
-        with nogil:
-            for strip in range(start // LANES, round_up(stop, LANES) // LANES):
-                transpose(
-                    s, <char*>(view.cells + strip * LANES * view.width), view.width * sizeof(float),
-                    <char*>self.shelf.tree.strips + strip * s.strip_bytes,
-                )
-            for position in range(start, stop):
-                (<int32_t*>self.shelf.tree.order)[position] = record_row(&view, position)[0]
-
-    def find_leaves(self, cnp.ndarray queries):
+    def find_leaves(self, cnp.ndarray queries, int n_threads):
         """The position of each query's leaf. Searching in that order keeps the cache warm."""
-        cdef Rows rows = describe(queries)
-        cdef Screen* s = &self.shelf.screens[<int>SINGLES]
-        cdef Buffer[2] buffers = [Buffer(NULL, 0), Buffer(NULL, 0)]
-        cdef Ruler ruler
-        cdef Code code
-        cdef Py_ssize_t query, start, stop, step
-        cdef const Node* node
-        cdef float* cells
-        leaves = np.empty(rows.n, np.int64)
-        cdef int64_t* out = <int64_t*>address(leaves)
-        try:
-            with nogil:
-                self.prepare(&ruler, &buffers[0])
-                cells = <float*>reserve(&buffers[1], s.code_bytes)
-                for query in range(rows.n):
-                    encode_one(s, &ruler, &rows, query, <char*>cells, &code)
-                    node, start, stop = self.shelf.tree.nodes, 0, self.shelf.rows.n
-                    while stop - start > 4 * LEAF_ROWS and node.column != TWINS:
-                        # All ones to go right: the choice is a coin toss, so do not branch.
-                        step = -<Py_ssize_t>(cells[node.column] > node.left_high)
-                        start += (node.middle - start) & step
-                        stop += (node.middle - stop) & ~step
-                        node += 1 + ((node.right - 1) & step)
-                    out[query] = start
-        finally:
-            release(buffers, 2)
+        leaves = np.empty(len(queries), np.int64)
+        cdef Chore job = Chore(&self.shelf, describe(queries), 0, 0, <int64_t*>address(leaves))
+        self.go_through(locate_rows, &job, n_threads)
         return leaves
 
 
@@ -240,15 +201,16 @@ def fit_byte_grid(cnp.ndarray sample, int metric):
     cdef Buffer buffer = Buffer(NULL, 0)
     cdef Ruler ruler
     cdef Screen s
-    centre, box = np.full(rows.n_features, 128.0), np.empty(5 * rows.n_features)
+    centre = np.full(rows.n_features, 128.0)
+    box = np.empty(5 * round_up(rows.n_features, CODE_MULTIPLE))
     try:
         prepare_ruler(&ruler, <Metric>metric, 2, rows.n_features, &buffer)
         s = plan_screen(&ruler, BYTES, False, NULL, 1)
         if not find_box(&ruler, &rows, BOX_SAMPLE_ROWS, <double*>address(box)):
             fit_bytes(&s, <double*>address(box), rows.n_features, <double*>address(centre))
     finally:
-        release(&buffer, 1)
+        free(buffer.start)
     return centre, s.scale
 
 
-ROW_MULTIPLE = PANEL_ROWS
+ROW_MULTIPLE, MAX_CODED_COLUMNS = PANEL_ROWS, MAX_BYTE_COLUMNS

@@ -238,7 +238,7 @@ cdef inline Py_ssize_t sweep(
 
 cdef inline Py_ssize_t query_stride(const Screen* s) noexcept nogil:
     # An odd number of cache lines keeps the tile's queries from evicting each other.
-    return s.code_bytes + CACHE_LINE * (s.code_bytes % 512 == 0)
+    return round_up(s.code_bytes, VECTOR_SIZE) + CACHE_LINE * (s.code_bytes % 512 == 0)
 
 
 cdef inline Py_ssize_t panels_per_block(const Screen* s) noexcept nogil:

@@ -22,10 +22,8 @@ cdef struct Records:
     Py_ssize_t n_features, width
     const Rows* rows
     Ruler* ruler
+    Seat* seat
 
-NODE = np.dtype([
-    ("column", "i4"), ("middle", "i4"), ("right", "i4"), ("left_high", "f4"), ("right_low", "f4"),
-])
 TREE_LEAF_ROWS = LEAF_ROWS
 
 
@@ -140,10 +138,11 @@ cdef void split(
 
 cdef Py_ssize_t grow(
     const Records* records, Py_ssize_t start, Py_ssize_t stop, int depth, Node* nodes
-) noexcept nogil:
+) except -1 nogil:
     """Write the subtree's nodes, depth first, and return how many there are."""
     if stop - start <= LEAF_ROWS:
         return 0
+    spend(records.seat, (stop - start) * records.width)
     split(records, start, stop, depth, nodes)
     if nodes.column == TWINS:
         return 1

@@ -25,7 +25,7 @@ cdef int visit_leaf(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 nog
         if sweep(&w.tile, &w.screen, 0, 1) == 0:
             collect(
                 w, q, 0, w.tile.hits[0] & first_lanes(stop - first) & ~first_lanes(start - first),
-                first, walk.tree.order, NULL,
+                first, walk.tree.order,
             )
         first += PANEL_ROWS
     return keep_up(w, q)
@@ -48,7 +48,7 @@ cdef int visit_twins(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 no
     if sweep(&w.tile, &w.screen, 0, 1) == 0 and w.tile.hits[0] >> lane & 1:
         while start < stop and n_wanted and not q.gave_up:
             count = q.count
-            collect(w, q, 0, 1 << lane, start - lane, walk.tree.order, NULL)
+            collect(w, q, 0, 1 << lane, start - lane, walk.tree.order)
             n_wanted -= q.count - count
             start += 1
             w.rows_visited += 1
@@ -107,5 +107,5 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
             drain(w, batch[i])
             if not guessed_wrong(w, batch[i]):
                 break
-        spend(&w.pacer, (w.rows_visited - visited) * (1 + n / 16))
+        spend(w.seat, (w.rows_visited - visited) * (1 + n / 16))
     return take_unfinished(w, batch, n_queries)

@@ -1,0 +1,188 @@
+# Copying rows into C order, as they are or as bytes.
+
+ctypedef fused words:
+    vi32
+    vu64
+
+ctypedef fused unsigned_cell:
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+cdef enum:
+    # Where columns are contiguous, each is read for this many rows before the next.
+    COLUMN_RUN = 256
+
+
+cdef inline void transpose_square(words* square) noexcept nogil:
+    # Interleaving the two halves of a square, log2(size) times over, transposes it.
+    cdef int i, turn, size = LANES if words is vi32 else WIDE_LANES
+    cdef words[LANES] mixed
+    for turn in range(lowest_bit(size)):
+        for i in range(size // 2):
+            interleave(
+                <vi32>square[i], <vi32>square[i + size // 2], <vi32*>&mixed[2 * i], words is vu64
+            )
+        for i in range(size):
+            square[i] = mixed[i]
+
+
+cdef inline void copy_squares(
+    words* kind, const Rows* rows, const char* corner, Py_ssize_t n, char* out
+) noexcept nogil:
+    """For contiguous columns, and no fewer rows or columns than a vector has lanes."""
+    cdef int i, size = LANES if words is vi32 else WIDE_LANES
+    cdef Py_ssize_t across, down, row, j, width = rows.n_features, itemsize = sizeof(words) // size
+    cdef Py_ssize_t column_stride = rows.column_stride
+    cdef words[LANES] square
+    for across in range((width + size - 1) // size):
+        for down in range((n + size - 1) // size):
+            # The last square overlaps the one before.
+            j, row = min(across * size, width - size), min(down * size, n - size)
+            for i in range(size):
+                square[i] = (<const words*>(corner + (j + i) * column_stride + row * itemsize))[0]
+            transpose_square(&square[0])
+            for i in range(size):
+                (<words*>(out + ((row + i) * width + j) * itemsize))[0] = square[i]
+
+
+cdef inline void copy_cells(
+    const Rows* rows, const char* corner, Py_ssize_t n, unsigned_cell* out
+) noexcept nogil:
+    cdef Py_ssize_t i, j, width = rows.n_features
+    cdef Py_ssize_t down = rows.row_stride, across = rows.column_stride
+    if fabs(down) < fabs(across) or width < 8:
+        for j in range(width):
+            for i in range(n):
+                out[i * width + j] = (<const unsigned_cell*>(corner + i * down + j * across))[0]
+    else:
+        for i in range(n):
+            for j in range(width):
+                out[i * width + j] = (<const unsigned_cell*>(corner + i * down + j * across))[0]
+
+
+cdef void copy_rows(const Rows* rows, Py_ssize_t first, Py_ssize_t stop, char* out) noexcept nogil:
+    cdef Py_ssize_t i, n, size = rows.itemsize, row_bytes = rows.n_features * size
+    cdef const char* corner
+    if is_gapless(rows):
+        memcpy(out, row_at(rows, first), (stop - first) * row_bytes)
+        return
+    while first < stop:
+        n, corner = min(stop - first, <Py_ssize_t>COLUMN_RUN), row_at(rows, first)
+        if not rows.native:
+            for i in range(n):
+                gather_cells(rows, first + i, 0, rows.n_features, out + i * row_bytes)
+        elif rows.plain and row_bytes >= 16:
+            for i in range(n):
+                memcpy(out + i * row_bytes, row_at(rows, first + i), row_bytes)
+        elif rows.row_stride == size == 4 and min(n, rows.n_features) >= LANES:
+            copy_squares(<vi32*>NULL, rows, corner, n, out)
+        elif rows.row_stride == size == 8 and min(n, rows.n_features) >= WIDE_LANES:
+            copy_squares(<vu64*>NULL, rows, corner, n, out)
+        elif size == 1:
+            copy_cells(rows, corner, n, <uint8_t*>out)
+        elif size == 2:
+            copy_cells(rows, corner, n, <uint16_t*>out)
+        elif size == 4:
+            copy_cells(rows, corner, n, <uint32_t*>out)
+        else:
+            copy_cells(rows, corner, n, <uint64_t*>out)
+        first += n
+        out += n * row_bytes
+
+
+cdef int make_room_for(const Rows* rows, Py_ssize_t n, Buffer* buffer, Rows* block) except -1 nogil:
+    """Describe n plain rows like these in `buffer`."""
+    block[0] = rows[0]
+    block.row_stride, block.column_stride = rows.n_features * rows.itemsize, rows.itemsize
+    block.data, block.n = <char*>reserve(buffer, n * block.row_stride), n
+    block.step, block.swapped, block.native, block.plain = 1, False, True, True
+    block.is_large = False
+    return 0
+
+
+cdef int view_plainly(
+    const Rows* rows, Py_ssize_t first, Py_ssize_t stop, Buffer* buffer, Rows* block
+) except -1 nogil:
+    """Describe these rows as plain ones that count from 0, copied to `buffer` if need be."""
+    if rows.plain:
+        block[0] = rows[0]
+        block.data, block.n = row_at(rows, first), stop - first
+    else:
+        make_room_for(rows, stop - first, buffer, block)
+        copy_rows(rows, first, stop, <char*>block.data)
+    return 0
+
+
+cdef inline bint narrow_to_bytes(const cell* cells, Py_ssize_t n, uint8_t* out) noexcept nogil:
+    """Copy cells to bytes, and say whether that lost nothing."""
+    cdef Py_ssize_t j
+    cdef int32_t whole, changed = 0
+    cdef cell value, zero = 0, top = 255
+    for j in range(n):
+        value = cells[j] if cells[j] > zero else zero
+        whole = <int32_t>(value if value < top else top)
+        changed |= <cell>whole != cells[j]
+        out[j] = <uint8_t>whole
+    return not changed
+
+
+cdef bint narrow_run(const Rows* rows, const char* cells, Py_ssize_t n, uint8_t* out) noexcept nogil:
+    cdef double[512] wide
+    cdef Py_ssize_t i, length, size = rows.itemsize
+    cdef bint lossless = True
+    while lossless and n:
+        length = min(n, 1024 // size if size > 1 else 512)
+        for i in range(1024 // CACHE_LINE):
+            prefetch(cells + READ_AHEAD_BYTES + i * CACHE_LINE)
+        if rows.dtype == F32:
+            lossless = narrow_to_bytes(<const float*>cells, length, out)
+        elif rows.dtype == F64:
+            lossless = narrow_to_bytes(<const double*>cells, length, out)
+        else:
+            widen(rows.dtype, cells, length, 1, &wide[0])
+            lossless = narrow_to_bytes(&wide[0], length, out)
+        cells, out, n = cells + length * size, out + length, n - length
+    return lossless
+
+
+cdef struct Narrowing:
+    Rows rows
+    uint8_t* out
+    bint lossless
+
+
+cdef int narrow_rows(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+    cdef Narrowing* job = <Narrowing*>context
+    cdef Py_ssize_t run, together, width = job.rows.n_features
+    cdef Rows block
+    if not job.lossless:
+        return 0
+    view_plainly(&job.rows, start, stop, &seat.buffers[COPY_BUFFER], &block)
+    together = block.n if is_gapless(&block) else 1
+    for run in range(block.n // together):
+        if not narrow_run(
+            &block, row_at(&block, run), together * width, job.out + (start + run) * width
+        ):
+            job.lossless = False
+    return 0
+
+
+def as_bytes_if_lossless(cnp.ndarray array, int n_threads):
+    """Pixels often come as floats. As bytes they are smaller, faster and their own codes."""
+    cdef Narrowing job = Narrowing(describe(array), NULL, True)
+    cdef Py_ssize_t i, j, width = job.rows.n_features, longest = rows_per_block(&job.rows)
+    cdef double value
+    cdef uint8_t byte
+    if job.rows.dtype == U8:
+        return array
+    for i in range(min(job.rows.n, 8)):  # a glance settles nearly all other data
+        for j in range(min(width, 4)):
+            value = read_cell(&job.rows, i * job.rows.n // 8, (8 * i + j) * 997 % width)
+            if not narrow_to_bytes(&value, 1, &byte):
+                return array
+    narrowed = cnp.PyArray_EMPTY(2, array.shape, cnp.NPY_UINT8, 0)
+    job.out = <uint8_t*>address(narrowed)
+    share(narrow_rows, &job, job.rows.n, min(longest, 32), longest, n_threads)
+    return narrowed if job.lossless else array

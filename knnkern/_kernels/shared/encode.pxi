@@ -1,0 +1,259 @@
+# Turning rows into codes, up to WIDE_LANES at a time. Byte codes are written unsigned, with -lowest added.
+
+cdef struct Code:
+    double residual  # from the clamped row to its code; for PRODUCTS, from the unclamped row
+    double squares, total  # for bytes, only `sign_bytes` gives these
+
+cdef struct Group:
+    const int32_t* chosen
+    int n_rows
+    char* out
+    Py_ssize_t stride
+    double[WIDE_LANES] factors  # that the rows are multiplied by
+    double[WIDE_LANES] residuals, squares  # as in a Code
+
+
+cdef inline void quantise_lanes(
+    const Screen* s, Precision precision, Norm norm, floats scaled, char* out, floats* tally
+) noexcept nogil:
+    """Write the lanes' codes, and add to the tallies of their residuals and squares."""
+    cdef floats coded = minimum(maximum(scaled, splat(tally, s.lowest)), splat(tally, s.highest))
+    cdef floats error = scaled if norm == PRODUCTS else coded
+    # Adding this leaves a whole number, with the unsigned code as its lowest byte.
+    cdef floats rounder = splat(tally, 1.5 * 2.0**23 - s.lowest)
+    if precision == BYTES:
+        coded += rounder
+        if floats is vf32:
+            store_low_bytes(out, coded)
+        coded -= rounder
+    else:
+        (<floats*>out)[0] = coded
+        tally[1] = multiply_add(coded, coded, tally[1])
+    if precision == BYTES or norm == PRODUCTS:
+        error -= coded
+        if norm == ABSOLUTES:
+            tally[0] += magnitude(error)
+        else:
+            tally[0] = multiply_add(error, error, tally[0])
+
+
+cdef inline vf64 scale_doubles(
+    const Screen* s, const double* x, Py_ssize_t j, Py_ssize_t n_left, double factor, vf64* size
+) noexcept nogil:
+    cdef vf64 value = load(x + j) if n_left >= WIDE_LANES else load_up_to(x + j, n_left)
+    size[0] = fma_f64(value, value, size[0])
+    return (value * factor - load(s.centre + j)) * s.scale
+
+
+cdef inline floats scale_cells(
+    const Screen* s, const cell* x, Py_ssize_t j, Py_ssize_t n_left, double factor, floats* size,
+    vf64* wide_size,
+) noexcept nogil:
+    cdef vf32 value
+    cdef vf64 lower
+    if floats is vf64:
+        return scale_doubles(s, <const double*>x, j, n_left, factor, wide_size)
+    elif cell is double:
+        lower = scale_doubles(s, x, j, n_left, factor, wide_size)
+        if LANES == 1:
+            return narrow_f64(lower, lower)
+        if n_left <= WIDE_LANES and not s.lossless:
+            return narrow_f64(lower, splat_f64(0))
+        return narrow_f64(
+            lower, scale_doubles(s, x, j + WIDE_LANES, n_left - WIDE_LANES, factor, wide_size)
+        )
+    else:
+        value = (<const vf32*>(x + j))[0] if n_left >= LANES else first_singles(x + j, <int>n_left)
+        size[0] = fma_f32(value, splat_f32(0), size[0])  # 0, or NaN after a bad value
+        value = value * splat_f32(<float>factor) - (<const vf32*>(s.single_centre + j))[0]
+        return value * splat_f32(<float>s.scale)
+
+
+cdef inline void store_folded(floats* tallies, int n_rows, double* out) noexcept nogil:
+    cdef floats folded
+    cdef int row
+    if n_rows == 1:
+        folded = fold_lanes(tallies, 1, 1, False)
+    else:
+        for row in range(n_rows, WIDE_LANES):
+            tallies[row] = splat(tallies, 0)
+        folded = fold_lanes(tallies, 1, WIDE_LANES, False)
+    if floats is vf32:
+        (<vf64*>out)[0] = widen_f32(<float*>&folded)
+    else:
+        (<vf64*>out)[0] = folded
+
+
+cdef inline bint quantise(
+    floats* kind, const Screen* frame, Precision precision, Norm norm, const cell** xs,
+    const Rows* rows, Group* group,
+) noexcept nogil:
+    """Code the group's rows, and say whether they surely hold no bad value."""
+    cdef int row, n_rows = group.n_rows, width = LANES if floats is vf32 else WIDE_LANES
+    cdef int size = 1 if precision == BYTES else sizeof(floats) // width
+    cdef Py_ssize_t j, n = rows.n_features, stride = group.stride
+    cdef Screen s = frame[0]  # a copy that no store below can alias
+    cdef floats[2] tally
+    cdef floats[WIDE_LANES] residuals, squares
+    cdef floats scaled, poison = splat(kind, 0)
+    cdef vf64 sizes = splat_f64(0), row_size
+    cdef const cell* x
+    cdef char* out = group.out
+    cdef double factor
+    for row in range(n_rows):
+        x, factor, j, row_size = xs[row], group.factors[row], 0, splat_f64(0)
+        tally[0] = tally[1] = splat(kind, 0)
+        while j + width <= n:
+            prefetch(<const char*>(x + j) + READ_AHEAD_BYTES)
+            if cell is double and floats is vf32:
+                prefetch(<const char*>(x + j) + READ_AHEAD_BYTES + CACHE_LINE)
+            scaled = scale_cells(&s, x, j, width, factor, &poison, &row_size)
+            quantise_lanes(&s, precision, norm, scaled, out + j * size, &tally[0])
+            j += width
+        while j < (round_up(n, CODE_MULTIPLE) if precision == BYTES and LANES < 8 else n):
+            scaled = scale_cells(&s, x, j, min(max(0, n - j), width - 1), factor, &poison, &row_size)
+            quantise_lanes(&s, precision, norm, scaled, out + j * size, &tally[0])
+            j += width
+            if LANES >= 8:
+                break
+        residuals[row], squares[row] = tally[0], tally[1]
+        sizes += row_size
+        out += stride
+    if precision == BYTES or norm == PRODUCTS:
+        store_folded(&residuals[0], n_rows, group.residuals)
+    if precision != BYTES:
+        store_folded(&squares[0], n_rows, group.squares)
+    if cell is float and floats is vf32:
+        return at_most_f32(poison, 0) == EVERY_LANE
+    else:
+        return at_most_f64(sizes, rows.largest * rows.largest / 2) == EVERY_WIDE_LANE
+
+
+cdef inline bint quantise_to(
+    floats* kind, const Screen* s, Precision precision, const cell** xs, const Rows* rows,
+    Group* group,
+) noexcept nogil:
+    if s.norm == PRODUCTS:
+        return quantise(kind, s, precision, PRODUCTS, xs, rows, group)
+    if precision == BYTES and s.norm == ABSOLUTES:
+        return quantise(kind, s, precision, ABSOLUTES, xs, rows, group)
+    return quantise(kind, s, precision, SQUARES, xs, rows, group)
+
+
+cdef inline void find_factors(
+    Ruler* ruler, const Rows* rows, const cell** xs, Group* group
+) noexcept nogil:
+    """For cosine. Rows whose factor a `cell` cannot hold are normalised instead."""
+    cdef Py_ssize_t j, n = rows.n_features
+    cdef int row
+    cdef vf64 squares
+    if group.n_rows == 1:
+        squares = splat_f64(rough_squares(xs[0], n))
+    elif n < MIN_ROUGH_COLUMNS:
+        squares = squared_lengths(xs, WIDE_LANES, n)
+    else:
+        for row in range(group.n_rows):
+            group.factors[row] = rough_squares(xs[row], n)
+        squares = (<vf64*>group.factors)[0]
+    (<vf64*>group.factors)[0] = splat_f64(1) / sqrt_f64(squares)
+    cdef unsigned extreme = at_most_f64(squares, 2.0**-200 if cell is float else TINY_SUM)
+    if cell is float:
+        extreme |= at_most_f64(-squares, -2.0**200)
+    for row in range(group.n_rows if extreme else 0):
+        if extreme >> row & 1:
+            as_measured(ruler, rows, group.chosen[row], ruler.row)
+            group.factors[row], xs[row] = 1, <cell*>spare_row(ruler, row)
+            for j in range(n):
+                (<cell*>xs[row])[j] = <cell>ruler.row[j]
+
+
+cdef inline int encode_cells(
+    const cell* kind, const Screen* s, Ruler* ruler, const Rows* rows, Group* group
+) except -1 nogil:
+    cdef const cell* xs[WIDE_LANES]
+    cdef bint good
+    cdef int row
+    point_at(ruler, rows, group.chosen, group.n_rows, xs)
+    (<vf64*>group.factors)[0] = splat_f64(1)
+    if ruler.metric == COSINE:
+        find_factors(ruler, rows, xs, group)
+    if s.precision == BYTES:
+        good = quantise_to(<vf32*>NULL, s, BYTES, xs, rows, group)
+    elif cell is float or s.precision == SINGLES:
+        good = quantise_to(<vf32*>NULL, s, SINGLES, xs, rows, group)
+    else:
+        good = quantise_to(<vf64*>NULL, s, DOUBLES, xs, rows, group)
+    for row in range(0 if good else group.n_rows):
+        check_row(rows, group.chosen[row], ruler.row)
+    return 0
+
+
+cdef inline void copy_bytes(const uint8_t* x, Py_ssize_t n, uint64_t flip, char* out) noexcept nogil:
+    """Pads with the code of 0, to a whole vector."""
+    cdef Py_ssize_t j = 0
+    while j + VECTOR_SIZE <= n:
+        prefetch(x + j + READ_AHEAD_BYTES)
+        (<vu64*>(out + j))[0] = load_bytes(x + j) ^ splat_u64(flip)
+        j += VECTOR_SIZE
+    if j < n:
+        (<vu64*>(out + j))[0] = first_u8(x + j, <int>(n - j)) ^ splat_u64(flip)
+
+
+cdef int encode(const Screen* s, Ruler* ruler, const Rows* rows, Group* group) except -1 nogil:
+    """Write the rows' codes. Residuals are left squared, unless the norm is ABSOLUTES."""
+    cdef int row
+    (<vf64*>group.residuals)[0] = (<vf64*>group.squares)[0] = splat_f64(0)
+    # int8 rows are their own codes only where the frame has no centre, as in a matrix.
+    if s.lossless and (holds(rows, U8) or (holds(rows, I8) and s.centre[0] == 0)):
+        for row in range(group.n_rows):
+            copy_bytes(
+                <const uint8_t*>row_at(rows, group.chosen[row]), rows.n_features,
+                0 if rows.dtype == U8 else TOP_BITS, group.out + row * group.stride,
+            )
+    elif s.single_centre != NULL and fits_float32(rows):
+        encode_cells(<float*>NULL, s, ruler, rows, group)
+    else:
+        encode_cells(<double*>NULL, s, ruler, rows, group)
+    return 0
+
+
+cdef inline int encode_run(
+    const Screen* s, Ruler* ruler, const Rows* rows, Py_ssize_t first, const int32_t* chosen,
+    Py_ssize_t n, char* out, Py_ssize_t stride, Group* group,
+) except -1 nogil:
+    """Encode a group of the next n rows, and return its size. They count from `first`, unless
+    they are `chosen`."""
+    cdef vi32 in_order = lane_numbers()
+    cdef Rows rest = rows[0]
+    rest.data = row_at(rows, first)
+    group.chosen, group.out, group.stride = chosen if chosen else <int32_t*>&in_order, out, stride
+    group.n_rows = <int>min(n, <Py_ssize_t>ruler.group_rows)
+    encode(s, ruler, &rest, group)
+    return group.n_rows
+
+
+cdef int encode_one(
+    const Screen* s, Ruler* ruler, const Rows* rows, Py_ssize_t row, char* out, Code* code
+) except -1 nogil:
+    cdef Group group
+    encode_run(s, ruler, rows, row, NULL, 1, out, 0, &group)
+    code.residual, code.squares = group.residuals[0], group.squares[0]
+    return 0
+
+
+cdef void sign_bytes(const Screen* s, char* codes, Code* code) noexcept nogil:
+    """Make a query's byte codes signed, as the dot product needs, and tally them."""
+    cdef Py_ssize_t j, start = 0, n = s.n_words * s.word_bytes
+    cdef int32_t squares, total = 0
+    cdef int16_t value, lowest = <int16_t>s.lowest
+    code.squares = 0
+    while start < n:
+        squares = 0
+        for j in range(start, min(n, start + BYTES_PER_SUM)):
+            value = <uint8_t>codes[j] + lowest
+            squares += value * value
+            total += value
+            codes[j] = <char>value
+        code.squares += squares
+        start += BYTES_PER_SUM
+    code.total = total

@@ -1,0 +1,187 @@
+# Planting a tree on the pool. Long branches are split a level at a time, and then each of the
+# others is grown whole by one thread.
+
+cdef enum:
+    BRANCHES_A_THREAD = 4
+    MAX_BRANCHES = 1024
+    MIN_BRANCH_ROWS = 512
+
+cdef struct Tree:
+    const Node* nodes
+    const char* strips
+    const int32_t* order  # the row at each position
+    float* box  # the least and the greatest code of each column
+
+cdef struct Branch:
+    Py_ssize_t start, stop
+    int depth
+    bint whole  # grown in one go
+    Py_ssize_t n_nodes, left  # the right branch follows the left; 0 if there are none
+    Node root
+
+cdef struct Planting:
+    const Screen* screen
+    Metric metric
+    Records records
+    Tree* tree
+    Branch* level
+    Node* nodes  # a whole branch's lie at its first row
+
+
+cdef int seat_records(const Planting* job, Seat* seat, Ruler* ruler, Records* out) except -1 nogil:
+    out[0] = job.records
+    out.ruler, out.seat = ruler, seat
+    return prepare_ruler(ruler, job.metric, 2, out.n_features, &seat.buffers[RULER_BUFFER])
+
+
+cdef int write_records(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+    """Check these rows, write their records, and widen the tree's box around them."""
+    cdef const Planting* job = <Planting*>context
+    cdef Ruler ruler
+    cdef Records records
+    seat_records(job, seat, &ruler, &records)
+    cdef Py_ssize_t row, j, n = records.n_features, width = records.width
+    cdef Py_ssize_t stride = job.screen.code_bytes // sizeof(float) + 4
+    cdef Py_ssize_t size = (ruler.group_rows + 2) * stride * sizeof(float)
+    cdef float* low = <float*>memset(reserve(&seat.buffers[CODE_BUFFER], size), 0, size)
+    cdef float* high = low + stride
+    cdef float* cells = high + stride
+    cdef Block least, most, block
+    cdef Group group
+    cdef int i
+    for j in range(n):
+        low[j], high[j] = INFINITY, -INFINITY
+    while start < stop:
+        encode_run(
+            job.screen, &ruler, records.rows, start, NULL, stop - start, <char*>cells,
+            stride * sizeof(float), &group,
+        )
+        for j in range(width // 4):
+            least, most = (<Block*>low)[j], (<Block*>high)[j]
+            for row in range(group.n_rows):
+                block = (<Block*>(cells + row * stride))[j]
+                (<Block*>(records.cells + (start + row) * width))[j] = block
+                for i in range(4):
+                    least.cells[i] = min(least.cells[i], block.cells[i])
+                    most.cells[i] = max(most.cells[i], block.cells[i])
+            (<Block*>low)[j], (<Block*>high)[j] = least, most
+        for row in range(start, start + group.n_rows):
+            record_row(&records, row)[0] = <int32_t>row
+        start += group.n_rows
+    enter(seat)
+    for j in range(n):
+        job.tree.box[j] = min(job.tree.box[j], low[j])
+        job.tree.box[n + j] = max(job.tree.box[n + j], high[j])
+    leave(seat)
+    return 0
+
+
+cdef int grow_branch(void* context, Py_ssize_t number, Py_ssize_t _, Seat* seat) except -1 nogil:
+    cdef const Planting* job = <Planting*>context
+    cdef Branch* branch = job.level + number
+    cdef Ruler ruler
+    cdef Records records
+    seat_records(job, seat, &ruler, &records)
+    if branch.whole:
+        branch.n_nodes = grow(
+            &records, branch.start, branch.stop, branch.depth, job.nodes + branch.start
+        )
+    else:
+        split(&records, branch.start, branch.stop, branch.depth, &branch.root)
+        branch.n_nodes = 1
+    return 0
+
+
+cdef Py_ssize_t join_branches(
+    const Branch* branches, const Branch* branch, const Node* scattered, Node* out
+) noexcept nogil:
+    if branch.whole:
+        memcpy(out, scattered + branch.start, branch.n_nodes * sizeof(Node))
+        return branch.n_nodes
+    out[0] = branch.root
+    if not branch.left:
+        return 1
+    out.right = 1 + join_branches(branches, branches + branch.left, scattered, out + 1)
+    return out.right + join_branches(branches, branches + branch.left + 1, scattered, out + out.right)
+
+
+cdef grow_nodes(Planting* job, int n_threads):
+    cdef Branch[MAX_BRANCHES] branches
+    cdef Py_ssize_t i, first = 0, stop = 1, n_branches = 1, n_nodes = 0, n_rows = job.records.rows.n
+    cdef Py_ssize_t longest = n_rows if n_threads == 1 else n_rows // (BRANCHES_A_THREAD * n_threads)
+    cdef Branch* branch
+    scattered = aligned_bytes(n_rows * sizeof(Node))
+    job.nodes = <Node*>address(scattered)
+    branches[0].start, branches[0].stop, branches[0].depth = 0, n_rows, 0
+    while first < stop:
+        for i in range(first, stop):
+            branch = branches + i
+            branch.left = 0
+            branch.whole = stop + 2 * (stop - first) > MAX_BRANCHES or (
+                branch.stop - branch.start <= max(longest, <Py_ssize_t>MIN_BRANCH_ROWS)
+            )
+        job.level = branches + first
+        share(grow_branch, job, stop - first, 1, 1, n_threads)
+        for i in range(first, stop):
+            branch = branches + i
+            n_nodes += branch.n_nodes
+            if not branch.whole and branch.root.column != TWINS:
+                branch.depth += 1
+                branches[n_branches] = branches[n_branches + 1] = branch[0]
+                branches[n_branches].stop = branches[n_branches + 1].start = branch.root.middle
+                branch.left, n_branches = n_branches, n_branches + 2
+        first, stop = stop, n_branches
+    nodes = np.empty(n_nodes * sizeof(Node), np.uint8)
+    join_branches(branches, branches, job.nodes, <Node*>address(nodes))
+    return nodes
+
+
+cdef int pack_records(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* _) except -1 nogil:
+    cdef const Planting* job = <Planting*>context
+    cdef Py_ssize_t position, strip, stride = job.records.width * sizeof(float)
+    for strip in range(start // LANES, round_up(stop, LANES) // LANES):
+        transpose(
+            job.screen, <char*>job.records.cells + strip * LANES * stride, stride,
+            <char*>job.tree.strips + strip * job.screen.strip_bytes,
+        )
+    for position in range(start, stop):
+        (<int32_t*>job.tree.order)[position] = record_row(&job.records, position)[0]
+    return 0
+
+
+cdef tuple plant(Tree* tree, const Rows* rows, const Screen* s, Metric metric, int n_threads):
+    """Fill `tree`, and return the arrays that it points into, its order first."""
+    cdef Planting job
+    cdef Py_ssize_t j, n = rows.n_features, width = round_up(n + 1, 4)
+    cdef Py_ssize_t row_bytes = width * sizeof(float), longest = 1 + BLOCK_BYTES // row_bytes
+    # Packing reads a strip past the last record, and a sweep a panel past the last leaf.
+    cdef Py_ssize_t size = packed_bytes(s, rows.n + s.panel_rows), panel = packed_bytes(s, 1)
+    cdef Py_ssize_t spare = LANES * row_bytes + VECTOR_SIZE
+    records, box = aligned_bytes(rows.n * row_bytes + spare), aligned_bytes(2 * n * sizeof(float))
+    memset(<char*>address(records) + rows.n * row_bytes, 0, spare)
+    job.screen, job.metric, job.tree, tree.box = s, metric, tree, <float*>address(box)
+    job.records = Records(<float*>address(records), n, width, rows, NULL, NULL)
+    for j in range(n):
+        tree.box[j], tree.box[n + j] = INFINITY, -INFINITY
+    share(write_records, &job, rows.n, PANEL_ROWS, longest, n_threads)
+    nodes = grow_nodes(&job, n_threads)
+    strips = aligned_bytes(size)
+    order = np.empty(rows.n + 2 * PANEL_ROWS, np.int32)[:rows.n]
+    memset(<char*>address(strips) + size - 2 * panel, 0, 2 * panel)
+    tree.nodes, tree.strips = <const Node*>address(nodes), <const char*>address(strips)
+    tree.order = <const int32_t*>address(order)
+    share(pack_records, &job, rows.n, PANEL_ROWS, longest, n_threads)
+    return order, nodes, strips, box
+
+
+cdef inline Py_ssize_t find_leaf(const Tree* tree, Py_ssize_t n_rows, const float* code) noexcept nogil:
+    """The position of the rows around this code, to within a few leaves."""
+    cdef const Node* node = tree.nodes
+    cdef Py_ssize_t step, start = 0, stop = n_rows
+    while stop - start > 4 * LEAF_ROWS and node.column != TWINS:
+        # All ones to go right: the choice is a coin toss, so do not branch.
+        step = -<Py_ssize_t>(code[node.column] > node.left_high)
+        start += (node.middle - start) & step
+        stop += (node.middle - stop) & ~step
+        node += 1 + ((node.right - 1) & step)
+    return start
