@@ -30,6 +30,8 @@ GNU_FLAGS = [
     "-fno-wrapv",
     # Kernels specialise by passing constants to inline functions.
     "-DCYTHON_INLINE=inline __attribute__((always_inline))",
+    # Nothing else is inlined, so that each long loop has the registers to itself.
+    "-fno-inline",
 ]
 MSVC_FLAGS = ["/FIwindows.h", "/Dsched_yield=SwitchToThread"]
 

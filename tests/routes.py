@@ -57,7 +57,7 @@ def forced(route):
     if route == "components":
         with (
             mock.patch.object(snapshot.Snapshot, "_adapt", use_components),
-            mock.patch.object(snapshot, "first_trial", lambda _: 0),
+            mock.patch.object(snapshot, "first_trial", return_value=0),
             mock.patch.multiple(
                 segments, MIN_SCREENED_ROWS=1, MIN_QUERIES_TO_FIT=0, MIN_QUERIES_TO_KEEP_CODES=0
             ),

@@ -28,8 +28,8 @@ MAX_FIT_CELLS, MAX_COLUMNS = 2**21, 2**13
 GLANCE_ROWS, TRIAL_QUERIES = 96, 16
 # The screen has to promise this share of the plain scan's time, or less.
 WORTHWHILE = 0.8
-# The share of boxes that a group of queries is assumed to reach.
-BOXES_REACHED = 0.5
+# The share of boxes that a query is assumed to reach.
+BOXES_REACHED = 0.4
 BOX_ROWS, TREE_AXES = _kernels.active.BOX_SHAPE
 # Rows are projected in chunks of this size, and only their codes are kept.
 CHUNK_BYTES = 2**20
@@ -52,7 +52,7 @@ class Components(NamedTuple):
     first_axes: NDArray[Any]
     first_bounds: tuple[float, float]
     tree: Any  # a store of the projections on those
-    boxes: NDArray[np.float64]  # around each BOX_ROWS of them, in the tree's order
+    boxes: NDArray[np.float32]  # around each BOX_ROWS of them, in the tree's order
     n_survivors: float  # rows that a typical query has to verify
 
     def for_kernels(self, queries: NDArray[Any], n_threads: int) -> tuple[Any, ...] | None:
@@ -65,8 +65,8 @@ class Components(NamedTuple):
         return (*rows, projected, _padded(coarse), self.tree.find_leaves(coarse, n_threads))
 
 
-def _padded(points: NDArray[np.float32]) -> NDArray[np.float64]:
-    padded = np.zeros((*points.shape[:-1], TREE_AXES))
+def _padded(points: NDArray[np.float32]) -> NDArray[np.float32]:
+    padded = np.zeros((*points.shape[:-1], TREE_AXES), np.float32)
     padded[..., : points.shape[-1]] = points
     return padded
 
@@ -85,12 +85,15 @@ def project(
 
     The cosine distance to a unit vector is 1 minus the projection of the normalised row.
     """
-    out = np.empty((len(rows), len(basis)), np.float32)
+    # The tile's lanes run along the second argument, and a few axes would leave most of them idle.
+    across = len(basis) < _kernels.active.ROW_MULTIPLE // 2 < len(rows)
+    sides = (basis, rows) if across else (rows, basis)
+    out = np.empty([len(side) for side in sides], np.float32)
     try:
-        fill_matrix(rows, basis, out, metric if metric.name == "cosine" else _PRODUCT, n_threads)
+        fill_matrix(*sides, out, metric if metric.name == "cosine" else _PRODUCT, n_threads)
     except _kernels.active.BeyondFloat32:
         return None
-    return out
+    return np.ascontiguousarray(out.T) if across else out
 
 
 def _centred_sample(rows: NDArray[Any], size: int, metric: Metric) -> NDArray[np.float32] | None:
@@ -127,13 +130,13 @@ def _orthonormal(vectors: NDArray[Any], n_threads: int) -> NDArray[np.float64]:
         band = table[i:, i : size + i + 1]
         band[0] /= np.sqrt(max(band[0, 0], 1e-14 * gram[i, i], 1e-100))
         band[1:] -= band[0, 1 : size - i, None] * band[0]
-    return _products(table[:, size:], np.ascontiguousarray(vectors.T), n_threads, np.float64)
+    return _products(table[:, size:], vectors.T, n_threads, np.float64)
 
 
 def _leading_basis(sample: NDArray[np.float32], width: int, n_threads: int) -> NDArray[np.float64]:
     """Roughly the leading principal axes, in order: sample rows times the covariance."""
     weights = _products(sample[:: len(sample) // width][:width], sample, n_threads, np.float32)
-    axes = _products(weights, np.ascontiguousarray(sample.T), n_threads, np.float32)
+    axes = _products(weights, sample.T, n_threads, np.float32)
     # A little noise keeps the vectors independent when the sample's rank is low.
     noise = np.random.default_rng(0).random(axes.shape, np.float32) - np.float32(0.5)
     axes = axes / (np.abs(axes).max(axis=1, keepdims=True) + 1e-30) + 1e-4 * noise
@@ -144,7 +147,7 @@ def _mixed(axes: NDArray[np.float64]) -> NDArray[np.float64]:
     """Rotate within the subspace, so that all projections vary alike and can share one step."""
     turns = np.arange(len(axes)) + 0.5
     rotation = np.cos(np.outer(turns, turns) * np.pi / len(axes))
-    return _products(rotation, np.ascontiguousarray(axes.T), 1, np.float64)
+    return _products(rotation, axes.T, 1, np.float64)
 
 
 def _narrowed(axes: NDArray[np.float64], in_bytes: bool) -> NDArray[Any]:
@@ -235,12 +238,12 @@ def try_components(
     near, far = (project(some, single, metric, n_threads) for some in (trial, others))
     if near is None or far is None:
         return None
-    survivors = {}
+    survivors, spreads = {}, np.sqrt(far[::8].var(axis=0, dtype=np.float64).cumsum())
     for width in widths:
         gaps = np.empty((len(near), len(far)))
         fill_matrix(near[:, :width], far[:, :width], gaps, _EUCLIDEAN, 1)
         # Codes and projections are off by about this much.
-        slack = 0.017 * np.sqrt(far[:, :width].var(axis=0, dtype=np.float64).sum())
+        slack = 0.017 * spreads[width - 1]
         if metric.name != "cosine":
             slack += 3e-4 * np.abs(others[:8].astype(np.float64)).mean() * rows.shape[1] ** 0.5
         survivors[width] = len(rows) * float(np.mean(gaps <= np.sqrt(squares)[:, None] + slack))
@@ -283,7 +286,7 @@ def build_components(
     chunks = split(len(rows), 1 + rows.nbytes // CHUNK_BYTES, kernels.ROW_MULTIPLE)
     if not all(run_tasks(pack, chunks, n_threads)):
         return None
-    ordered, starts = coarse[tree.tree_order], np.arange(0, len(rows), BOX_ROWS)
+    ordered, starts = coarse.take(tree.tree_order, axis=0), np.arange(0, len(rows), BOX_ROWS)
     sides = [extreme.reduceat(ordered, starts) for extreme in (np.minimum, np.maximum)]
     boxes = _padded(np.stack(sides, axis=1))
     return Components(

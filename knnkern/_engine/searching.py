@@ -65,7 +65,8 @@ def find(segments: tuple[Segment, ...], settings: Settings, request: Request) ->
     large = radii is not None and n_queries * most * NEIGHBOR_BYTES > SAFE_RESULT_BYTES
     if large:
         plan = _within_memory(plan, segments, request, most)
-    if request.advance:
+    # A batch starts at its first query's leaf, which in a long one is far from its last query's.
+    if request.advance or first.components:
         plan = plan._replace(longest=min(plan.longest, AMPLE_STRETCH))
 
     def report(n_done: float, n_found: int) -> None:

@@ -9,7 +9,6 @@ cdef enum:
 
 cdef extern from "<immintrin.h>" nogil:
     __m256i _mm256_maddubs_epi16(__m256i, __m256i)
-    __m256i _mm256_madd_epi16(__m256i, __m256i)
     __m256i _mm256_add_epi16(__m256i, __m256i)
 
 

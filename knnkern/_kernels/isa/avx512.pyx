@@ -35,6 +35,8 @@ cdef extern from "<immintrin.h>" nogil:
     vf64 fma_f64 "_mm512_fmadd_pd"(vf64, vf64, vf64)
 
     __m512i _mm512_dpbusd_epi32(__m512i, __m512i, __m512i)
+    __m512i _mm512_dpwssd_epi32(__m512i, __m512i, __m512i)
+    __m512i _mm512_srli_epi16(__m512i, int)
     __m512i _mm512_sad_epu8(__m512i, __m512i)
     __m512i _mm512_max_epu8(__m512i, __m512i)
     __m512i _mm512_min_epu8(__m512i, __m512i)
@@ -74,6 +76,11 @@ cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
 
 cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noexcept nogil:
     return dot(dot(total, r0, q0), r1, q1)
+
+cdef inline vi32 add_squares(vi32 total, vu64 a) noexcept nogil:
+    cdef __m512i even = <__m512i>(<vi32>a & splat_i32(0x00FF00FF))
+    cdef __m512i odd = _mm512_srli_epi16(<__m512i>a, 8)
+    return <vi32>_mm512_dpwssd_epi32(_mm512_dpwssd_epi32(<__m512i>total, even, even), odd, odd)
 
 cdef inline vu64 sad(vu64 a, vu64 b) noexcept nogil:
     return <vu64>_mm512_sad_epu8(<__m512i>a, <__m512i>b)

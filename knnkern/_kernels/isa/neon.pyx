@@ -73,6 +73,9 @@ cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
 cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noexcept nogil:
     return dot(dot(total, r0, q0), r1, q1)
 
+cdef inline vi32 add_squares(vi32 total, vu64 a) noexcept nogil:
+    return <vi32>vdotq_u32(<uint32x4_t>total, <uint8x16_t>a, <uint8x16_t>a)
+
 cdef inline vu64 add_bytes(uint8x16_t a) noexcept nogil:
     return vpaddlq_u32(vdotq_u32(<uint32x4_t>splat_i32(0), a, vdupq_n_u8(1)))
 

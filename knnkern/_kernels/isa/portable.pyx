@@ -36,6 +36,14 @@ cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noex
     return dot(dot(total, r0, q0), r1, q1)
 
 
+cdef inline vi32 add_squares(vi32 total, vu64 a) noexcept nogil:
+    """Add the square of each unsigned byte to any one of the lanes."""
+    cdef int place
+    for place in range(8):
+        total += byte_at(a, place) * byte_at(a, place)
+    return total
+
+
 cdef inline vu64 sad(vu64 a, vu64 b) noexcept nogil:
     """The sum of each lane's eight absolute byte differences."""
     cdef int place, total = 0

@@ -28,6 +28,8 @@ cdef extern from "<immintrin.h>" nogil:
     vf32 fma_f32 "_mm256_fmadd_ps"(vf32, vf32, vf32)
     vf64 fma_f64 "_mm256_fmadd_pd"(vf64, vf64, vf64)
 
+    __m256i _mm256_madd_epi16(__m256i, __m256i)
+    __m256i _mm256_srli_epi16(__m256i, int)
     __m256i _mm256_sad_epu8(__m256i, __m256i)
     __m256i _mm256_max_epu8(__m256i, __m256i)
     __m256i _mm256_min_epu8(__m256i, __m256i)
@@ -66,6 +68,11 @@ cdef extern from "<immintrin.h>" nogil:
     vf64 _mm256_maskload_pd(const double*, __m256i)
     void _mm_storel_epi64(__m128i*, __m128i)
 
+
+cdef inline vi32 add_squares(vi32 total, vu64 a) noexcept nogil:
+    cdef __m256i even = <__m256i>(<vi32>a & splat_i32(0x00FF00FF))
+    cdef __m256i odd = _mm256_srli_epi16(<__m256i>a, 8)
+    return total + (<vi32>_mm256_madd_epi16(even, even) + <vi32>_mm256_madd_epi16(odd, odd))
 
 cdef inline vu64 sad(vu64 a, vu64 b) noexcept nogil:
     return <vu64>_mm256_sad_epu8(<__m256i>a, <__m256i>b)

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_RawFree as free
 from cpython.mem cimport PyMem_RawMalloc as malloc
 from cpython.mem cimport PyMem_RawRealloc as realloc
-from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN, FLT_EPSILON, FLT_MAX
+from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN, FLT_EPSILON, FLT_MAX, FLT_MIN
 from libc.math cimport INFINITY, fabs, floor, fma, frexp, ldexp, nextafter, pow, sqrt
 from libc.stdint cimport (
     INT32_MAX, INT32_MIN, INT64_MAX, int8_t, int16_t, int32_t, int64_t,
@@ -41,6 +41,7 @@ include "tree_build.pxi"
 include "tree_plant.pxi"
 include "store.pxi"
 include "collect.pxi"
+include "verify.pxi"
 include "scan.pxi"
 include "tree_walk.pxi"
 include "search.pxi"

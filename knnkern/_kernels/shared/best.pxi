@@ -24,7 +24,7 @@ cdef int settle(Best* best, Buffer* scratch) except -1 nogil:
         for i in range(best.n_sorted, best.size):
             insert(best.items, i)
     else:
-        sort_neighbors(best.items, best.size, scratch)
+        sort_neighbors(best.items, best.size, best.k, scratch)
     best.size = best.n_sorted = min(best.size, best.k)
     if best.size == best.k:
         best.limit = best.items.distances[best.k - 1]

@@ -75,7 +75,7 @@ cdef int encode_query(
         encode_one(s, ruler, queries, query, probe.code, &probe.stats)
         probe.exact = s.lossless and ruler.metric != MINKOWSKI and (
             holds(queries, U8)
-            or narrow_to_bytes(as_doubles(queries, query, ruler.row), n, ruler.query_bytes)
+            or narrow_to_bytes(as_doubles(queries, query, ruler.row), n, ruler.bytes)
         )
     if ruler.metric == COSINE:
         probe.nearest = is_zero(queries, query)
@@ -101,13 +101,15 @@ cdef int encode_projected(
     return 0
 
 
-cdef double box_limit(
+cdef float box_limit(
     const Screen* axes, const Ruler* ruler, double length, double distance
 ) noexcept nogil:
     """The squared distance, on these few projections, within which a row could count."""
     cdef Probe probe
     probe.nearest, probe.offset, probe.exact = 0, 0, False
-    return score_limit(axes, ruler, &probe, projection_slack(axes, length), distance)
+    cdef double limit = score_limit(axes, ruler, &probe, projection_slack(axes, length), distance)
+    # The test is made in float32.
+    return <float>(limit * (1 + 16 * FLT_EPSILON) + FLT_MIN) if limit < FLT_MAX / 2 else INFINITY
 
 
 cdef inline double projection_slack(const Screen* s, double length) noexcept nogil:

@@ -9,6 +9,9 @@ cdef enum:
     BYTES_PER_SUM = 16384  # this many products of bytes fit in 32 bits
 
 cdef uint64_t TOP_BITS = 0x8080808080808080ULL
+# A vector loaded n bytes in has its last n bytes set.
+cdef uint8_t[2 * VECTOR_SIZE] TAIL_MASKS
+memset(TAIL_MASKS + VECTOR_SIZE, 255, VECTOR_SIZE)
 
 
 cdef inline vu64 byte_step(Norm norm, vu64 total, vu64 a, vu64 b) noexcept nogil:
@@ -37,63 +40,73 @@ cdef inline vu64 load_bytes(const uint8_t* cells) noexcept nogil:
 
 
 cdef inline void add_vector(Norm norm, vu64* total, vi32* products, vu64 a, vu64 b) noexcept nogil:
-    cdef vu64 zero = splat_u64(0), flip = splat_u64(TOP_BITS)
+    cdef vu64 zero = splat_u64(0)
     cdef int half
-    if norm != SQUARES and norm != PRODUCTS:
-        total[0] = byte_step(norm, total[0], a, b)
-        return
     if norm == SQUARES:
-        a = b = max_u8(a, b) - min_u8(a, b)
-    # a.b = dot(a, b - 128) + 128 * sum(a) + DOT_ROW_OFFSET * sum(b - 128)
-    total[0] += sad(a, zero)
-    if DOT_ROW_OFFSET:
-        total[0] += sad(b, zero) - splat_u64(8 * 128)
-    b ^= flip
-    for half in range(2 * WIDE_LANES // LANES):
-        products[0] = dot(products[0], (<vi32*>&a)[half], (<vi32*>&b)[half])
+        products[0] = add_squares(products[0], max_u8(a, b) - min_u8(a, b))
+    elif norm == OWN_SQUARES:
+        products[0] = add_squares(products[0], a)
+    elif norm == PRODUCTS:
+        # a.b = dot(a, b - 128) + 128 * sum(a) + DOT_ROW_OFFSET * sum(b - 128)
+        total[0] += sad(a, zero)
+        if DOT_ROW_OFFSET:
+            total[0] += sad(b, zero) - splat_u64(8 * 128)
+        b ^= splat_u64(TOP_BITS)
+        for half in range(2 * WIDE_LANES // LANES):
+            products[0] = dot(products[0], (<vi32*>&a)[half], (<vi32*>&b)[half])
+    else:
+        total[0] = byte_step(norm, total[0], a, b)
 
 
-cdef inline double reduce_bytes(
-    Norm norm, const uint8_t* query, const uint8_t* x, Py_ssize_t n
+cdef inline vu64 load_tail(const uint8_t* cells, Py_ssize_t n) noexcept nogil:
+    """The bytes that whole vectors leave of n, in any order, and zeros."""
+    if n < VECTOR_SIZE:
+        return first_u8(cells, <int>n)
+    return load_bytes(cells + n - VECTOR_SIZE) & load_bytes(TAIL_MASKS + (n & (VECTOR_SIZE - 1)))
+
+
+cdef inline vf64 whole_lanes(Norm norm, vu64 total, vi32 products) noexcept nogil:
+    """The two kinds of sum as one, in lanes of float64, which holds them exactly."""
+    cdef vu64 pairs, flip = splat_u64(0x8000000080000000ULL)
+    cdef vf64 rounder = splat_f64(1.5 * 2.0**52)
+    cdef vu64 bits = (<vu64*>&rounder)[0]
+    if norm == SQUARES or norm == OWN_SQUARES or norm == PRODUCTS:
+        if LANES == 1:
+            pairs = <uint64_t>(<int32_t*>&products)[0] + splat_u64(0)
+        else:
+            pairs = <vu64>products ^ flip  # each half is now unsigned, and 2**31 too large
+            pairs = (pairs >> 32) + (pairs & splat_u64(0xFFFFFFFFU)) - splat_u64(1ULL << 32)
+        bits += (total << 7) + pairs
+    else:
+        bits += byte_score(norm, total)
+    return (<vf64*>&bits)[0] - rounder
+
+
+cdef inline vf64 reduce_bytes(
+    Norm norm, const uint8_t* query, const uint8_t** xs, int n_rows, Py_ssize_t n
 ) noexcept nogil:
+    """As `reduce_rows`, in whole numbers."""
     cdef Py_ssize_t stop, j = 0
-    cdef int i
-    cdef int32_t part
-    cdef int64_t result = 0
-    cdef vu64 total = splat_u64(0)
-    cdef vi32[2] products  # two chains hide the dot product's latency
+    cdef int row
+    cdef vu64[WIDE_LANES] totals
+    cdef vi32[WIDE_LANES] products
+    cdef vf64[WIDE_LANES] sums
+    cdef vf64 result = splat_f64(0)
+    cdef vu64 part
     while j < n:
         stop = min(n, j + BYTES_PER_SUM)
-        products[0] = products[1] = splat_i32(0)
+        for row in range(n_rows):
+            totals[row], products[row] = splat_u64(0), splat_i32(0)
         while j + VECTOR_SIZE <= stop:
-            add_vector(norm, &total, products, load_bytes(x + j), load_bytes(query + j))
-            products[0], products[1] = products[1], products[0]
+            part = load_bytes(query + j)
+            for row in range(n_rows):
+                add_vector(norm, totals + row, products + row, load_bytes(xs[row] + j), part)
             j += VECTOR_SIZE
         if j < stop:
-            add_vector(norm, &total, products, first_u8(x + j, n - j), first_u8(query + j, n - j))
-            j = n
-        products[0] += products[1]
-        part = 0
-        for i in range(LANES):
-            part += (<int32_t*>products)[i]
-        result += part
-    total = total << 7 if norm == SQUARES or norm == PRODUCTS else byte_score(norm, total)
-    for i in range(WIDE_LANES):
-        if norm == LARGEST:
-            result = max(result, (<int64_t*>&total)[i])
-        else:
-            result += (<int64_t*>&total)[i]
-    return <double>result
-
-
-cdef inline void reduce_byte_rows(
-    Norm norm, const uint8_t* query, const Rows* rows, const int32_t* chosen, Py_ssize_t n,
-    double* out,
-) noexcept nogil:
-    cdef Py_ssize_t i, fetched = 0 if needs_prefetch(rows, chosen, n) else n
-    cdef Py_ssize_t ahead = rows_ahead(rows) + 4
-    for i in range(n):
-        while fetched < min(n, i + ahead):
-            prefetch_row(rows, chosen[fetched])
-            fetched += 1
-        out[i] = reduce_bytes(norm, query, <const uint8_t*>row_at(rows, chosen[i]), rows.n_features)
+            part, j = load_tail(query, n), n
+            for row in range(n_rows):
+                add_vector(norm, totals + row, products + row, load_tail(xs[row], n), part)
+        for row in range(n_rows):
+            sums[row] = whole_lanes(norm, totals[row], products[row])
+        result = join(norm == LARGEST, result, fold_lanes(&sums[0], 1, n_rows, norm == LARGEST))
+    return result

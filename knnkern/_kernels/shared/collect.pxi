@@ -1,19 +1,14 @@
-# The collector and the verifier, which every screen feeds.
-#
-# A hit is only noted, with its score as a 32-bit key that keeps the scores' order. Now and then
-# the most promising are verified, which tightens the limit and so drops most of the others
-# unverified. Codes give only lower bounds, so a certain limit comes from verified rows alone.
-# A sharp screen saves that work by guessing the limit from the keys. The guess is checked against
-# the verified neighbours at the end, and a query whose guess was too low is searched again.
+# The collector, which every screen feeds. A hit is only noted, with its score as a 32-bit key
+# that keeps the scores' order.
 
 cdef enum:
     BOX_ROWS = 64  # a whole number of panels on every level
+    BOX_AXES = 8
+    MAX_BATCH = 512  # queries that share one pass over the rows
     MAX_SPARSE_HITS = 2  # of a panel; more are noted a vector at a time
-    MIN_CANDIDATES = 1024  # a query's buffer; it also holds four times k
+    MIN_CANDIDATES = 1024  # in a query's buffer
     # A full buffer is noticed only after a panel or a leaf, and is then padded by a vector.
     OVERSHOOT = PANEL_ROWS + LEAF_ROWS + LANES
-    # Verifying a row costs about as much as this many rows of the next, finer screen.
-    VERIFY_COST_IN_ROWS = 24
 
 cdef struct Segment:
     const Shelf* shelf
@@ -31,10 +26,9 @@ cdef struct Components:
     Screen screen
     Codes codes
     Rows queries  # projected
-    # On the first N_SUMS axes: the least, then the greatest values of each BOX_ROWS positions.
-    Screen axes
-    const double* boxes
-    const double* points  # the queries
+    Screen axes  # the first BOX_AXES, uncoded
+    const float* boxes  # the least, then the greatest values of each BOX_ROWS positions
+    const float* points  # the queries
     const int64_t* homes  # their leaves
 
 cdef struct Query:
@@ -43,12 +37,12 @@ cdef struct Query:
     Probe probe
     double slack
     double limit  # on scores, for the tile
-    double box_limit
+    Limit tile_limit  # the same, in the tile's precision
     double guess
     bint guessing
     int32_t key_limit
     int32_t* keys
-    int32_t* rows
+    int32_t* rows  # or their positions, where the worker has an order
     Py_ssize_t count, tighten_at
     Py_ssize_t wasted  # rows verified in vain
     bint gave_up
@@ -61,9 +55,15 @@ cdef struct Worker:
     const uint8_t* mask  # by index, or NULL
     const Segment* segment
     Screen screen
+    Limit lowest_limit  # for the tile's unused places
     const Segment* first_segment
     const Components* components  # that segment's, or NULL
+    # Its view of the batch, by the queries' rows: the values on each axis, then the box limits.
+    Query* by_row
+    float* box_points
+    float* box_limits
     bint is_sharp  # scores estimate distances, rather than merely bound them
+    const int32_t* order  # the row at each position of the codes, or NULL
     bint in_order  # rows still to come have higher indices, so they lose ties
     double patience  # wasted verifications allowed for each row seen
     Py_ssize_t k, capacity, interval, rows_seen
@@ -121,7 +121,7 @@ cdef void refresh(const Worker* w, Query* q) noexcept nogil:
     q.limit = INFINITY if distance == INFINITY else limit_at(w, q, distance)
     q.key_limit = key_of(w.screen.precision, q.limit)
     if w.screen.error:
-        q.box_limit = box_limit(&w.components.axes, &w.ruler, q.probe.length, distance)
+        w.box_limits[q.row] = box_limit(&w.components.axes, &w.ruler, q.probe.length, distance)
     if w.in_order and q.best.n_sorted == w.k and (q.slack == 0 or distance == q.probe.nearest):
         q.limit = limit_at(w, q, nextafter(distance, -INFINITY))
     apply_guess(w, q)
@@ -129,6 +129,7 @@ cdef void refresh(const Worker* w, Query* q) noexcept nogil:
 
 cdef inline void apply_guess(const Worker* w, Query* q) noexcept nogil:
     q.limit = min(q.limit, q.guess)
+    q.tile_limit = tile_limit(&w.screen, q.limit)
     q.key_limit = min(q.key_limit, key_of(w.screen.precision, q.guess))
 
 
@@ -149,14 +150,19 @@ cdef double expected_limit(const Worker* w, const Query* q, int32_t key) noexcep
     return total - q.probe.offset if total < INFINITY else INFINITY
 
 
+cdef inline Py_ssize_t capacity_for(Py_ssize_t k, Py_ssize_t n_features) noexcept nogil:
+    """A full buffer has to be verified early, and so partly in vain. Wide rows make that dear."""
+    return max(<Py_ssize_t>MIN_CANDIDATES, k * min(16, 4 + n_features // 64))
+
+
 cdef int begin_screen(
     Worker* w, const Screen* screen, Query** batch, Py_ssize_t n_queries, Py_ssize_t n_buffers
 ) except -1 nogil:
     """Set the worker up for a screen, with a candidate buffer for each query, or one for all."""
     cdef const Shelf* shelf = w.segment.shelf
     cdef Py_ssize_t i, place, k = min(w.k, shelf.rows.n) if w.k < UNLIMITED else MIN_CANDIDATES // 4
-    w.screen = screen[0]
-    w.capacity = max(<Py_ssize_t>MIN_CANDIDATES, 4 * k) * (2 if screen.error else 1)
+    w.screen, w.lowest_limit = screen[0], tile_limit(screen, -INFINITY)
+    w.capacity = capacity_for(k, shelf.rows.n_features) * (2 if screen.error else 1)
     # The dearer a verification, the longer it pays to wait for better candidates.
     w.interval = 16 + k * (2 + (screen.code_bytes // 32 if screen.precision == BYTES else 0))
     w.is_sharp = w.ruler.metric != MINKOWSKI and not screen.error
@@ -205,10 +211,10 @@ cdef int begin_query(Worker* w, Query* q) except -1 nogil:
 
 
 cdef inline void collect(
-    const Worker* w, Query* q, int slot, uint64_t hits, Py_ssize_t first, const int32_t* order
+    const Worker* w, Query* q, int slot, uint64_t hits, Py_ssize_t first, const int32_t* packed
 ) noexcept nogil:
-    """Note the hits of a panel that starts at position `first`. `order` gives the row at each
-    position, and may be read a panel on."""
+    """Note the hits of a panel that starts at position `first`. `packed` gives the rows of a
+    panel that was packed for the moment, and may be read a panel on."""
     cdef const Scores* scores = &w.tile.scores[slot]
     cdef Precision precision = w.screen.precision
     cdef bint all_allowed = not w.mask and not w.segment.alive
@@ -225,7 +231,7 @@ cdef inline void collect(
                 found ^= found >> 31 & splat_i32(INT32_MAX)
             (<vi32*>(keys + count))[0] = compress(found, hits & EVERY_LANE)
             (<vi32*>(rows + count))[0] = compress(
-                (<const vi32*>(order + first + lane))[0] if order
+                (<const vi32*>(packed + first + lane))[0] if packed
                 else lane_numbers() + splat_i32(<int32_t>(first + lane)), hits & EVERY_LANE
             )
             count += count_ones(hits & EVERY_LANE)
@@ -233,13 +239,13 @@ cdef inline void collect(
     while hits:
         lane = lowest_bit(hits)
         hits &= hits - 1
-        row = rows[count] = order[first + lane] if order else <int32_t>(first + lane)
+        row = rows[count] = packed[first + lane] if packed else <int32_t>(first + lane)
         keys[count] = (
             scores.whole[lane] if precision == BYTES
             else ordered(scores.whole[lane]) if precision == SINGLES
             else key_of(DOUBLES, scores.real[lane])
         )
-        count += all_allowed or is_allowed(w, row)
+        count += all_allowed or is_allowed(w, w.order[row] if w.order else row)
     q.count = count
 
 
@@ -275,156 +281,3 @@ cdef int32_t key_at_rank(int32_t* keys, Py_ssize_t n, Py_ssize_t rank) noexcept 
             return middle
         low, high = (middle + 1 if below < rank else low), (high if below < rank else middle)
     return high
-
-
-cdef int verify(Worker* w, Query* q, const Rows* rows, Py_ssize_t n) except -1 nogil:
-    """Measure the first n of w.chosen, into w.distances."""
-    if w.aimed_at != q.number:
-        aim(&w.ruler, &w.queries, q.row, rows)
-        w.aimed_at = q.number
-    measure(&w.ruler, rows, w.chosen, n, q.best.limit, w.distances)
-    return spend(w.seat, measuring_time(&w.ruler, n))
-
-
-cdef int offer_chosen(Worker* w, Query* q, Py_ssize_t n, Py_ssize_t first_row) except -1 nogil:
-    cdef Py_ssize_t i = 0, taken = 0
-    cdef const double* distances = w.distances
-    cdef const int32_t* chosen = w.chosen
-    cdef Best* best = &q.best
-    cdef int64_t first_index = w.segment.first_index + first_row
-    cdef int64_t* indices
-    cdef unsigned near
-    cdef int row
-    if best.limit == INFINITY and not w.segment.indices:
-        taken = min(n, best.capacity - best.size)
-        indices = best.items.indices + best.size
-        memcpy(best.items.distances + best.size, distances, taken * sizeof(double))
-        for i in range(taken):
-            indices[i] = first_index + chosen[i]
-        i, best.size = taken, best.size + taken
-    while i < n:
-        near = at_most_f64(load(distances + i), best.limit) & <unsigned>first_lanes(n - i)
-        while near:
-            row = lowest_bit(near)
-            near &= near - 1
-            taken += offer(
-                best, distances[i + row], index_of(w.segment, first_row + chosen[i + row]),
-                &w.buffers[SORT_BUFFER],
-            )
-        i += WIDE_LANES
-    q.wasted += n - min(taken, w.k)
-    return 0
-
-
-cdef inline Py_ssize_t move_lanes(
-    vi32 keys, vi32 rows, unsigned moved, int32_t* to_keys, int32_t* to_rows, Py_ssize_t count
-) noexcept nogil:
-    (<vi32*>(to_keys + count))[0] = compress(keys, moved)
-    (<vi32*>(to_rows + count))[0] = compress(rows, moved)
-    return count + count_ones(moved)
-
-
-cdef inline Py_ssize_t sift(Query* q, int32_t pivot, Worker* chooser) noexcept nogil:
-    """Keep the candidates up to this key or, given a worker, move them to its chosen rows and
-    return their number."""
-    cdef Py_ssize_t i, n_chosen = 0, kept = 0, count = q.count
-    cdef int32_t* all_keys = q.keys
-    cdef int32_t* all_rows = q.rows
-    cdef unsigned real, near
-    cdef vi32 keys, rows
-    for i in range((count + LANES - 1) // LANES):
-        keys, rows = (<vi32*>all_keys)[i], (<vi32*>all_rows)[i]
-        real = <unsigned>first_lanes(count - i * LANES) & EVERY_LANE
-        near = at_most_i32(keys, pivot) & real
-        if chooser:
-            n_chosen = move_lanes(keys, rows, near, chooser.chosen_keys, chooser.chosen, n_chosen)
-        kept = move_lanes(keys, rows, real ^ near if chooser else near, all_keys, all_rows, kept)
-    q.count = kept
-    return n_chosen
-
-
-cdef inline void drop_ruled_out(Query* q) noexcept nogil:
-    sift(q, q.key_limit, NULL)
-
-
-cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
-    """Verify the candidates up to this key, then drop those that the result rules out."""
-    cdef Py_ssize_t i, n_chosen = sift(q, pivot, w)
-    cdef double* distances = w.distances
-    cdef const int32_t* keys = w.chosen_keys
-    cdef double offset = q.probe.offset
-    if n_chosen == 0:
-        return 0
-    if q.probe.exact:
-        for i in range(n_chosen):
-            distances[i] = keys[i] + offset
-        finish_all(w.ruler.metric, distances, n_chosen, w.ruler.n_features)
-    else:
-        verify(w, q, &w.segment.shelf.rows, n_chosen)
-    offer_chosen(w, q, n_chosen, 0)
-    if q.best.size >= w.k:
-        settle(&q.best, &w.buffers[SORT_BUFFER])
-    refresh(w, q)
-    drop_ruled_out(q)
-    return 0
-
-
-cdef inline bint should_give_up(const Worker* w, Query* q, Py_ssize_t n_doubtful) noexcept nogil:
-    """Stop if this screen filters so badly that a finer one would be cheaper."""
-    q.gave_up = not q.probe.exact and q.wasted + n_doubtful > (
-        w.patience * w.rows_seen + 2 * min(w.k, <Py_ssize_t>MIN_CANDIDATES) + 64
-    )
-    if q.gave_up:
-        q.count, q.limit = 0, -INFINITY
-    return q.gave_up
-
-
-cdef int drain(Worker* w, Query* q) except -1 nogil:
-    """Verify every candidate that is not ruled out on the way, the most promising first."""
-    cdef Py_ssize_t n_wanted = w.k, n_free
-    cdef int32_t pivot, wider
-    # This many verifications cost no more than another round of choosing and sorting.
-    n_free = <Py_ssize_t>((120 + 8 * min(w.k, q.count)) / measuring_time(&w.ruler, 1))
-    while q.count:
-        pivot = INT32_MAX
-        if q.count > n_wanted + n_free:
-            pivot = key_at_rank(q.keys, q.count, n_wanted)
-            if w.is_sharp and not q.probe.exact:
-                wider = key_of(w.screen.precision, expected_limit(w, q, pivot))
-                if count_up_to(q.keys, q.count, wider) <= n_wanted + n_free:
-                    pivot = wider
-        verify_up_to(w, q, pivot)
-        if should_give_up(w, q, q.count):
-            break
-        n_wanted = max(6 * n_wanted, 32)
-    return 0
-
-
-cdef int tighten(Worker* w, Query* q) except -1 nogil:
-    """Lower the limit part way through the rows, by the k most promising candidates."""
-    cdef int32_t pivot
-    if q.count >= w.k:
-        pivot = key_at_rank(q.keys, q.count, w.k)
-        if q.guessing:
-            q.guess = min(q.guess, expected_limit(w, q, pivot))
-            apply_guess(w, q)
-            drop_ruled_out(q)
-        else:
-            # Those that only the slack keeps in can wait: most will be ruled out unverified.
-            verify_up_to(w, q, min(pivot, key_of(
-                w.screen.precision, score_limit(&w.screen, &w.ruler, &q.probe, 0, q.best.limit)
-            )))
-    if not should_give_up(w, q, 0) and q.count > w.capacity // 2:
-        drain(w, q)
-    q.tighten_at = min(w.capacity, q.count + max(w.interval, q.count >> w.is_sharp))
-    return 0
-
-
-cdef int guessed_wrong(Worker* w, Query* q) except -1 nogil:
-    """After `drain`: if the guess hid rows that could count, start the query again without it."""
-    if q.gave_up or q.guess == INFINITY or limit_at(w, q, q.best.limit) <= q.guess:
-        return False
-    forget_from(&q.best, w.segment.first_index)
-    begin_query(w, q)
-    q.guessing = False
-    return True

@@ -115,17 +115,34 @@ cdef int view_plainly(
     return 0
 
 
+cdef inline floats nearest_byte(floats a, floats* changes) noexcept nogil:
+    cdef floats rounder = splat(changes, 2.0**23 if floats is vf32 else 2.0**52)
+    cdef floats byte = minimum(maximum(a, splat(changes, 0)), splat(changes, 255))
+    byte = (byte + rounder) - rounder
+    changes[0] += magnitude(byte - a)
+    return byte
+
+
 cdef inline bint narrow_to_bytes(const cell* cells, Py_ssize_t n, uint8_t* out) noexcept nogil:
     """Copy cells to bytes, and say whether that lost nothing."""
-    cdef Py_ssize_t j
-    cdef int32_t whole, changed = 0
-    cdef cell value, zero = 0, top = 255
-    for j in range(n):
-        value = cells[j] if cells[j] > zero else zero
-        whole = <int32_t>(value if value < top else top)
-        changed |= <cell>whole != cells[j]
-        out[j] = <uint8_t>whole
-    return not changed
+    cdef Py_ssize_t j = 0
+    cdef vf32 found, changes = splat_f32(0)
+    cdef vf64 wide_changes = splat_f64(0)
+    while j + LANES <= n:
+        if cell is float:
+            found = nearest_byte((<const vf32*>(cells + j))[0], &changes)
+        else:
+            found = narrow_f64(
+                nearest_byte(load(cells + j), &wide_changes),
+                nearest_byte(load(cells + j + LANES - WIDE_LANES), &wide_changes),
+            )
+        store_low_bytes(<char*>out + j, found + splat_f32(2.0**23))
+        j += LANES
+    for j in range(j, n):
+        if not 0 <= cells[j] <= 255 or <uint8_t>cells[j] != cells[j]:
+            return False
+        out[j] = <uint8_t>cells[j]
+    return at_most_f32(changes, 0) == EVERY_LANE and at_most_f64(wide_changes, 0) == EVERY_WIDE_LANE
 
 
 cdef bint narrow_run(const Rows* rows, const char* cells, Py_ssize_t n, uint8_t* out) noexcept nogil:

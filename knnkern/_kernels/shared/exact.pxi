@@ -8,6 +8,7 @@ cdef enum Metric:
 cdef enum:
     # Rows up to this wide are converted a vector's worth at a time.
     MAX_GROUPED_COLUMNS = 1 << 14
+    MIN_BYTE_COLUMNS = 2 * N_SUMS + 1  # fewer are measured sooner as float64
 
 # A sum of squares below TINY_SUM may have lost terms to underflow, so it is taken again on
 # values times MAGNIFY. Scaling by a power of two changes no other bit.
@@ -20,9 +21,10 @@ cdef struct Ruler:
     double p
     Py_ssize_t n_features
     double* query  # padded with zeros to a multiple of N_SUMS; unit length for cosine
-    uint8_t* query_bytes
+    const uint8_t* query_bytes
     bint query_is_bytes, query_is_zero
     double* row  # scratch
+    uint8_t* bytes  # more
     double* spare  # for a row that is converted
     int group_rows  # that it has room for: WIDE_LANES, or 1 if they are very wide
 
@@ -36,7 +38,7 @@ cdef int prepare_ruler(
     ruler.query = <double*>reserve(buffer, padded * ((2 + n_grouped) * sizeof(double) + 1))
     ruler.row = ruler.query + padded
     ruler.spare, ruler.group_rows = ruler.row + padded, n_grouped
-    ruler.query_bytes = <uint8_t*>(ruler.row + (1 + n_grouped) * padded)
+    ruler.bytes = <uint8_t*>(ruler.row + (1 + n_grouped) * padded)
     memset(ruler.query + padded - N_SUMS, 0, N_SUMS * sizeof(double))
     return 0
 
@@ -79,7 +81,8 @@ cdef bint normalise(const operand* x, Py_ssize_t n, double* out) noexcept nogil:
         for j in range(n):
             out[j] = x[j] * MAGNIFY
         return own_squares(out, n) > 0 and normalise(out, n, out)
-    cdef Divisors divisors = divide_by(x, splat_f64(sqrt(length)))
+    cdef Divisors divisors
+    divide_by(x, splat_f64(sqrt(length)), 1, &divisors)
     for j in range(n // WIDE_LANES):
         (<vf64*>out)[j] = quotient(x, load(x + j * WIDE_LANES), &divisors, 0)
     j = n - n % WIDE_LANES
@@ -131,7 +134,8 @@ cdef inline unsigned cosines(
         out[0] = (1 - (n + 64) * 4 * DBL_EPSILON) - out[0]
         if not at_most_f64(out[0], cutoff):
             return tiny
-    cdef Divisors divisors = divide_by(xs[0], lengths)
+    cdef Divisors divisors
+    divide_by(xs[0], lengths, n_rows, &divisors)
     out[0] = finish_lanes(COSINE, reduce_rows(SQUARES, ruler.query, xs, n_rows, n, &divisors), n)
     return tiny
 
@@ -167,15 +171,22 @@ cdef inline void distances_to(
     double* out,
 ) noexcept nogil:
     cdef unsigned unfinished = 0
+    cdef bint in_bytes
     cdef vf64 found
     cdef int row
     if metric == COSINE:
         unfinished = cosines(ruler, xs, n_rows, cutoff, &found)
     else:
-        found = reduce_rows(norm, ruler.query, xs, n_rows, ruler.n_features, NULL)
+        in_bytes = operand is uint8_t and (norm == BITS or ruler.query_is_bytes)
+        if in_bytes and metric != MINKOWSKI:
+            found = reduce_bytes(
+                norm, ruler.query_bytes, <const uint8_t**>xs, n_rows, ruler.n_features
+            )
+        else:
+            found = reduce_rows(norm, ruler.query, xs, n_rows, ruler.n_features, NULL)
         if metric == MINKOWSKI:
             unfinished = at_most_f64(found, min(cutoff, DBL_MAX)) & ~at_most_f64(found, 0)
-        elif norm == SQUARES or norm == PRODUCTS:
+        elif (norm == SQUARES or norm == PRODUCTS) and not in_bytes:
             unfinished = tiny_lanes(found, TINY_SUM if norm == SQUARES else DBL_MIN)
         found = finish_lanes(metric, found, ruler.n_features)
     if n_rows == 1:
@@ -237,9 +248,9 @@ cdef inline void measure_cells(
 
 
 cdef inline bint sums_bytes(Metric metric, Py_ssize_t n_features) noexcept nogil:
-    """Whether two rows of bytes are measured in whole numbers. Short ones go faster in groups."""
+    """Whether two rows of bytes are measured in whole numbers."""
     return metric == HAMMING_BITS or (
-        metric != COSINE and metric != MINKOWSKI and n_features > 4 * N_SUMS
+        metric != COSINE and metric != MINKOWSKI and n_features >= MIN_BYTE_COLUMNS
     )
 
 
@@ -247,10 +258,7 @@ cdef inline void measure_as(
     Ruler* ruler, Metric metric, Norm norm, const Rows* rows, const int32_t* chosen,
     Py_ssize_t n, double cutoff, double* out,
 ) noexcept nogil:
-    if norm == BITS or (metric != COSINE and metric != MINKOWSKI and ruler.query_is_bytes):
-        reduce_byte_rows(norm, ruler.query_bytes, rows, chosen, n, out)
-        finish_all(metric, out, n, ruler.n_features)
-    elif holds(rows, U8):
+    if norm == BITS or holds(rows, U8):
         measure_cells(<uint8_t*>NULL, ruler, metric, norm, rows, chosen, n, cutoff, out)
     elif fits_float32(rows):
         measure_cells(<float*>NULL, ruler, metric, norm, rows, chosen, n, cutoff, out)
@@ -297,11 +305,12 @@ cdef void aim(Ruler* ruler, const Rows* queries, Py_ssize_t query, const Rows* a
     cdef Py_ssize_t n = ruler.n_features
     ruler.query_is_bytes = holds(at, U8) and sums_bytes(ruler.metric, n)
     if ruler.query_is_bytes and holds(queries, U8):
-        memcpy(ruler.query_bytes, row_at(queries, query), n)
+        ruler.query_bytes = <const uint8_t*>row_at(queries, query)
         return
     read_row(queries, query, ruler.query)
     if ruler.query_is_bytes:
-        ruler.query_is_bytes = narrow_to_bytes(ruler.query, n, ruler.query_bytes)
+        ruler.query_is_bytes = narrow_to_bytes(ruler.query, n, ruler.bytes)
+        ruler.query_bytes = ruler.bytes
     if ruler.metric == COSINE:
         ruler.query_is_zero = not normalise(ruler.query, n, ruler.query)
 

@@ -12,7 +12,7 @@ cdef struct Repeat:
 cdef struct Stretch:  # of packed rows
     Py_ssize_t first_panel, n_rows  # positions from n_rows on are padding
     Py_ssize_t stop_panel
-    const int32_t* order  # the row at each position, or NULL if they are the same
+    const int32_t* packed  # the row at each position, if they were packed for the moment
 
 
 cdef inline double sweep_time(const Screen* s, Py_ssize_t n_rows) noexcept nogil:
@@ -26,40 +26,8 @@ cdef int load_group(Worker* w, Query** group, Py_ssize_t n_left) noexcept nogil:
     w.tile.single = n == 1
     for slot in range(TILE_QUERIES):
         w.tile.queries[slot] = group[min(slot, n - 1)].probe.code
-        set_limit(&w.tile, &w.screen, slot, group[slot].limit if slot < n else -INFINITY)
+        w.tile.limits[slot] = group[slot].tile_limit if slot < n else w.lowest_limit
     return n
-
-
-cdef inline bint reaches(const Components* components, const Query* q, size_t box) noexcept nogil:
-    cdef const vf64* point = <const vf64*>(components.points + q.number * N_SUMS)
-    cdef const vf64* low = <const vf64*>(components.boxes + 2 * box * N_SUMS)
-    cdef vf64 gap, total = splat_f64(0)
-    cdef int i
-    for i in range(SUM_VECTORS):
-        gap = max_f64(max_f64(low[i] - point[i], point[i] - low[SUM_VECTORS + i]), splat_f64(0))
-        total = fma_f64(gap, gap, total)
-    return fold_f64(total) <= q.box_limit
-
-
-cdef inline Py_ssize_t next_hit(
-    Worker* w, Query** group, int n, Py_ssize_t panel, Py_ssize_t stop
-) noexcept nogil:
-    """`sweep`, skipping the boxes of principal components that no query of the group reaches."""
-    cdef Py_ssize_t box, end, hit, per_box = BOX_ROWS // PANEL_ROWS
-    cdef int slot
-    if not w.screen.error:
-        return sweep(&w.tile, &w.screen, panel, stop)
-    while panel < stop:
-        box = panel // per_box
-        end = min(stop, (box + 1) * per_box)
-        for slot in range(n):
-            if reaches(w.components, group[slot], box):
-                hit = sweep(&w.tile, &w.screen, panel, end)
-                if hit < end:
-                    return hit
-                break
-        panel = end
-    return stop
 
 
 cdef int sweep_stretch(
@@ -70,9 +38,10 @@ cdef int sweep_stretch(
     cdef unsigned queries_hit
     cdef uint64_t real
     cdef Query* q
+    cdef double time = sweep_time(&w.screen, (stretch.stop_panel - stretch.first_panel) * panel_rows)
     while done < n_queries:
         n = load_group(w, batch + done, n_queries - done)
-        panel = next_hit(w, batch + done, n, stretch.first_panel, stretch.stop_panel)
+        panel = sweep(&w.tile, &w.screen, stretch.first_panel, stretch.stop_panel)
         while panel < stretch.stop_panel:
             first = panel * panel_rows
             real = first_lanes(stretch.n_rows - first)
@@ -81,15 +50,57 @@ cdef int sweep_stretch(
                 slot = lowest_bit(queries_hit)
                 queries_hit &= queries_hit - 1
                 q = batch[done + slot]
-                collect(w, q, slot, w.tile.hits[slot] & real, first, stretch.order)
+                collect(w, q, slot, w.tile.hits[slot] & real, first, stretch.packed)
                 if q.count >= q.tighten_at:
                     tighten(w, q)
-                    set_limit(&w.tile, &w.screen, slot, q.limit)
-            panel = next_hit(w, batch + done, n, panel + 1, stretch.stop_panel)
+                    w.tile.limits[slot] = q.tile_limit
+            panel = sweep(&w.tile, &w.screen, panel + 1, stretch.stop_panel)
         done += n
-        spend(w.seat, n * sweep_time(
-            &w.screen, (stretch.stop_panel - stretch.first_panel) * panel_rows
-        ))
+        spend(w.seat, n * time)
+    return 0
+
+
+cdef int watch_boxes(Worker* w, Query** batch, Py_ssize_t n_queries) except -1 nogil:
+    cdef Py_ssize_t i, axis, n = round_up(w.queries.n, LANES)
+    w.box_points = <float*>reserve(&w.buffers[SUM_BUFFER], (BOX_AXES + 1) * n * sizeof(float))
+    w.box_limits = w.box_points + BOX_AXES * n
+    memset(w.box_points, 0, BOX_AXES * n * sizeof(float))
+    for i in range(n):
+        w.box_limits[i] = -1
+    for i in range(n_queries):
+        for axis in range(BOX_AXES):
+            w.box_points[axis * n + batch[i].row] = w.components.points[
+                batch[i].number * BOX_AXES + axis
+            ]
+    return 0
+
+
+cdef int sweep_boxes(Worker* w, const Stretch* stretch) except -1 nogil:
+    """Sweep each box of principal components with just the queries that reach it."""
+    cdef Query* reaching[MAX_BATCH + TILE_QUERIES]
+    cdef Py_ssize_t i, n, n_vectors = round_up(w.queries.n, LANES) // LANES
+    cdef Stretch part = stretch[0]
+    cdef const float* box
+    cdef vf32 point, gap, total
+    cdef unsigned near
+    cdef int axis, per_box = BOX_ROWS // PANEL_ROWS
+    while part.first_panel < stretch.stop_panel:
+        box, n = w.components.boxes + part.first_panel // per_box * 2 * BOX_AXES, 0
+        part.stop_panel = min(stretch.stop_panel, round_up(part.first_panel + 1, per_box))
+        for i in range(n_vectors):
+            total = splat_f32(0)
+            for axis in range(BOX_AXES):
+                point = (<vf32*>w.box_points)[axis * n_vectors + i]
+                gap = max_f32(splat_f32(box[axis]) - point, point - splat_f32(box[BOX_AXES + axis]))
+                gap = max_f32(gap, splat_f32(0))
+                total = fma_f32(gap, gap, total)
+            near = ~at_most_f32((<vf32*>w.box_limits)[i] - total, -FLT_MIN) & EVERY_LANE
+            while near:
+                reaching[n] = w.by_row + i * LANES + lowest_bit(near)
+                n += not reaching[n].gave_up
+                near &= near - 1
+        sweep_stretch(w, reaching, n, &part)
+        part.first_panel = part.stop_panel
     return 0
 
 
@@ -227,18 +238,6 @@ cdef Py_ssize_t move_to_front(Query** batch, Py_ssize_t n, bint gave_up) noexcep
     return count
 
 
-cdef inline bint is_memory_bound(const Worker* w) noexcept nogil:
-    cdef const Rows* rows = &w.segment.shelf.rows
-    return w.in_order and min(w.k, rows.n) > rows_per_block(rows) // 8 and rows.n > rows_per_block(rows)
-
-
-cdef int compare_first_candidates(const void* a, const void* b) noexcept nogil:
-    """Queries with the same first candidate tend to share the others, and so the cache."""
-    cdef const Query* left = (<const Query**>a)[0]
-    cdef const Query* right = (<const Query**>b)[0]
-    return (left.rows[0] if left.count else 0) - (right.rows[0] if right.count else 0)
-
-
 cdef int scan_rows(
     Worker* w, Query** batch, Py_ssize_t n_queries, Py_ssize_t start, Py_ssize_t stop,
     const Codes* codes,
@@ -263,7 +262,7 @@ cdef int scan_rows(
         if w.in_order:
             w.rows_seen = min(stop - start, row - start + max(block_rows, 4 * MIN_CANDIDATES))
         if codes:
-            stretch = Stretch(row // s.panel_rows, 0, 0, codes.order)
+            stretch = Stretch(row // s.panel_rows, 0, 0, NULL)
             row = stretch.n_rows = min(end, row + block_rows)
             stretch.stop_panel = round_up(row, s.panel_rows) // s.panel_rows
             if row == stop:
@@ -275,11 +274,12 @@ cdef int scan_rows(
                 for i in range(n_queries):
                     batch[i].slack = slack_of(s, &w.ruler, &batch[i].probe)
                     refresh(w, batch[i])
-        sweep_stretch(w, batch, n_queries, &stretch)
+        if s.error:
+            sweep_boxes(w, &stretch)
+        else:
+            sweep_stretch(w, batch, n_queries, &stretch)
         n_queries = move_to_front(batch, n_queries, False)
     w.rows_seen = stop - start
-    if is_memory_bound(w):
-        qsort(batch, n_queries, sizeof(Query*), compare_first_candidates)
     for i in range(n_queries):
         drain(w, batch[i])
     return 0
@@ -305,9 +305,12 @@ cdef Py_ssize_t scan(
     cdef Py_ssize_t i, n_missed = 0
     cdef Query* q
     begin_screen(w, screen, batch, n_queries, n_queries)
-    w.in_order = not codes or not codes.order
+    w.order = codes.order if codes else NULL
+    w.in_order = not w.order
     if codes:
         w.tile.strips, w.tile.biases = codes.strips, codes.biases
+    if screen.error:
+        watch_boxes(w, batch, n_queries)
     for i in range(n_queries):
         begin_query(w, batch[i])
         if stop - start <= 4 * w.interval:

@@ -1,8 +1,7 @@
 # One search: batches of queries go through each segment by the cheapest route that filters well.
 
 cdef enum:
-    MAX_BATCH = 512  # queries that share one pass over the rows
-    BATCH_BYTES = 24 << 20  # for their codes, candidates and neighbours
+    BATCH_BYTES = 24 << 20  # for a batch's codes, candidates and neighbours
     MAX_PANEL_BYTES = 37 << 20
     # Packing a row costs about as much as measuring it for this many queries.
     QUERIES_TO_PACK = 3
@@ -53,7 +52,7 @@ cdef int search_segment(
     return scan_directly(w, batch, n, start, stop)
 
 
-BOX_SHAPE = BOX_ROWS, N_SUMS
+BOX_SHAPE = BOX_ROWS, BOX_AXES
 
 
 cdef Screen projecting(Screen s, double norm, double error) noexcept:
@@ -69,7 +68,7 @@ cdef Components read_components(tuple components) except *:
     read.axes = projecting(shelf.screens[<int>DOUBLES], axes_bounds[0], axes_bounds[1])
     read.axes.scale, read.queries = 1, describe(projected)
     read.codes = Codes(shelf.codes, shelf.biases, <const int32_t*>address(order), 0)
-    read.boxes, read.points = <const double*>address(boxes), <const double*>address(points)
+    read.boxes, read.points = <const float*>address(boxes), <const float*>address(points)
     read.homes = <const int64_t*>address(homes)
     return read
 
@@ -116,6 +115,7 @@ cdef int search_batch(
     else:
         view_plainly(&quest.queries, first, first + n, &w.buffers[BATCH_BUFFER], &w.queries)
     check_rows(&w.queries, 0, n, w.ruler.row)
+    w.by_row = queries
     for j in range(quest.n_segments):
         for i in range(n):
             batch[i] = queries + i
@@ -266,7 +266,7 @@ cdef class Search:
 cdef Py_ssize_t even_batch(
     Py_ssize_t n_queries, Py_ssize_t n_features, Py_ssize_t k
 ) noexcept nogil:
-    cdef Py_ssize_t each = 16 * n_features + 32 * k + 16 * max(<Py_ssize_t>MIN_CANDIDATES, 4 * k)
+    cdef Py_ssize_t each = 16 * n_features + 32 * k + 16 * capacity_for(k, n_features)
     # Very wide rows need their share of the scratch for a panel.
     cdef Py_ssize_t budget = BATCH_BYTES // (1 if n_features <= MAX_BYTE_COLUMNS else 3)
     cdef Py_ssize_t most = max(1, min(<Py_ssize_t>MAX_BATCH, budget // each))

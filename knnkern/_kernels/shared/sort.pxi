@@ -171,7 +171,10 @@ cdef int sort_plainly(Neighbors items, Py_ssize_t n, Buffer* scratch) except -1 
     return 0
 
 
-cdef int sort_neighbors(Neighbors items, Py_ssize_t n, Buffer* scratch) except -1 nogil:
+cdef int sort_neighbors(
+    Neighbors items, Py_ssize_t n, Py_ssize_t k, Buffer* scratch
+) except -1 nogil:
+    """Put the first k in order, and leave the other places spoilt."""
     cdef Py_ssize_t i, place, n_vectors = 2
     cdef int unsorted = 0
     if n <= INSERTION_ITEMS:
@@ -197,16 +200,21 @@ cdef int sort_neighbors(Neighbors items, Py_ssize_t n, Buffer* scratch) except -
             return 0
         memcpy(before.distances, items.distances, n * sizeof(double))
     order_keys(keys, n, n_vectors, in_order)
+    # Only the run of the k-th can still hold any of the first k.
+    for i in range(k, n):
+        if (in_order[i] ^ in_order[k - 1]) >> place_bits:
+            n = i
+            break
     for i in range(n):
         place = in_order[i] & ((1 << place_bits) - 1)
         put_neighbor(items, i, neighbor_at(before, place))
     for i in range(1, n):
         unsorted |= precedes(neighbor_at(items, i), neighbor_at(items, i - 1))
-    return sort_runs(items, n, in_order, place_bits) if unsorted else 0
+    return sort_runs(items, n, k, in_order, place_bits) if unsorted else 0
 
 
 cdef int sort_runs(
-    Neighbors items, Py_ssize_t n, const int32_t* keys, int place_bits
+    Neighbors items, Py_ssize_t n, Py_ssize_t k, const int32_t* keys, int place_bits
 ) except -1 nogil:
     cdef Buffer scratch = Buffer(NULL, 0)
     cdef Py_ssize_t start, stop = 1
@@ -218,7 +226,7 @@ cdef int sort_runs(
                     start -= 1
                 while stop < n and (keys[stop] ^ keys[start]) >> place_bits == 0:
                     stop += 1
-                sort_neighbors(from_place(items, start), stop - start, &scratch)
+                sort_neighbors(from_place(items, start), stop - start, k - start, &scratch)
             stop += 1
     finally:
         free(scratch.start)

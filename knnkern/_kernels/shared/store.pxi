@@ -42,7 +42,8 @@ cdef int fit_screens(void* context, Py_ssize_t _start, Py_ssize_t _stop, Seat* s
     cdef double* box = NULL
     cdef double scale = 1
     cdef bint only_bytes = rows.dtype == U8 and shelf.metric != COSINE
-    cdef bint narrow = NARROW_DOT_PAYS and rows.n >= NARROW_MIN_ROWS and n >= NARROW_MIN_COLUMNS
+    cdef bint narrow = NARROW_DOT_PAYS and n >= NARROW_MIN_COLUMNS
+    narrow &= shelf.rows.n >= NARROW_MIN_ROWS
     prepare(shelf, &ruler, seat)
     screens[0] = plan_screen(&ruler, BYTES, narrow, centres, 1)
     if screens[0].narrow or not only_bytes:

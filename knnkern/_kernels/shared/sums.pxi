@@ -4,22 +4,30 @@
 cdef enum:
     N_SUMS = 8
     SUM_VECTORS = N_SUMS // WIDE_LANES
+    MIN_LONG_COLUMNS = 3 * N_SUMS
     MIN_ROUGH_COLUMNS = 16 * WIDE_LANES
 
 cdef struct Divisors:  # of each row, prepared by `divide_by`
-    double[WIDE_LANES] values, reciprocals
+    vf64[WIDE_LANES] values, reciprocals
 
 # Doubles are divided at this scale, where no remainder underflows.
 cdef double QUOTIENT_SCALE = 2.0**500
 
 
-cdef inline Divisors divide_by(const operand* kind, vf64 lengths) noexcept nogil:
-    cdef Divisors divisors
+cdef inline double lane(vf64 a, int i) noexcept nogil:
+    return (<double*>&a)[i]
+
+
+cdef inline void divide_by(
+    const operand* kind, vf64 lengths, int n_rows, Divisors* divisors
+) noexcept nogil:
+    cdef int row
     if operand is double:
         lengths *= QUOTIENT_SCALE
-    (<vf64*>divisors.values)[0] = lengths
-    (<vf64*>divisors.reciprocals)[0] = splat_f64(1) / lengths
-    return divisors
+    cdef vf64 reciprocals = splat_f64(1) / lengths
+    for row in range(n_rows):
+        divisors.values[row] = splat_f64(lane(lengths, row))
+        divisors.reciprocals[row] = splat_f64(lane(reciprocals, row))
 
 
 cdef inline vf64 quotient(
@@ -27,8 +35,7 @@ cdef inline vf64 quotient(
 ) noexcept nogil:
     """The bits of a division, from a product and its exact remainder (Brisebarre, Muller and
     Raina, 2004). A subnormal one may be off by a unit, which no square of a difference shows."""
-    cdef vf64 divisor = splat_f64(divisors.values[row])
-    cdef vf64 reciprocal = splat_f64(divisors.reciprocals[row])
+    cdef vf64 divisor = divisors.values[row], reciprocal = divisors.reciprocals[row]
     if operand is double:
         x *= QUOTIENT_SCALE
     if LANES == 1:
@@ -81,15 +88,17 @@ cdef inline void add_columns(
             else:
                 x = load_up_to(xs[row] + j + i * WIDE_LANES, n_left - i * WIDE_LANES)
             if divisors:
-                x = quotient(xs[0], x, divisors, row)
-            sums[slot] = add_term(xs[0], norm, sums[slot], query + j + i * WIDE_LANES, x)
+                x = load(query + j + i * WIDE_LANES) - quotient(xs[0], x, divisors, row)
+                sums[slot] += x * x
+            else:
+                sums[slot] = add_term(xs[0], norm, sums[slot], query + j + i * WIDE_LANES, x)
 
 
-cdef inline vf64 reduce_rows(
+cdef inline vf64 sum_rows(
     Norm norm, const double* query, const operand** xs, int n_rows, Py_ssize_t n,
     const Divisors* divisors,
 ) noexcept nogil:
-    """The norm's sum for 1 or WIDE_LANES rows, each over its divisor if there are any."""
+    """The norm's sum for 1 or WIDE_LANES rows. Divisors, which scale them, go with SQUARES."""
     cdef vf64[N_SUMS] sums
     cdef Py_ssize_t j
     for j in range(n_rows * SUM_VECTORS):
@@ -103,19 +112,41 @@ cdef inline vf64 reduce_rows(
     return fold(norm, sums, n_rows)
 
 
+cdef vf64 sum_long_rows(
+    Norm norm, const double* query, const operand** rows, Py_ssize_t n, const Divisors* divisors
+) noexcept nogil:
+    # Kept out of line, where the compiler has every register for the loop.
+    cdef const operand* xs[WIDE_LANES]
+    memcpy(xs, rows, sizeof(xs))
+    if divisors:
+        return sum_rows(SQUARES, query, xs, WIDE_LANES, n, divisors)
+    if norm == SQUARES:
+        return sum_rows(SQUARES, query, xs, WIDE_LANES, n, NULL)
+    if norm == ABSOLUTES:
+        return sum_rows(ABSOLUTES, query, xs, WIDE_LANES, n, NULL)
+    if norm == LARGEST:
+        return sum_rows(LARGEST, query, xs, WIDE_LANES, n, NULL)
+    if norm == PRODUCTS:
+        return sum_rows(PRODUCTS, query, xs, WIDE_LANES, n, NULL)
+    if norm == UNEQUAL:
+        return sum_rows(UNEQUAL, query, xs, WIDE_LANES, n, NULL)
+    return sum_rows(OWN_SQUARES, query, xs, WIDE_LANES, n, NULL)
+
+
+cdef inline vf64 reduce_rows(
+    Norm norm, const double* query, const operand** xs, int n_rows, Py_ssize_t n,
+    const Divisors* divisors,
+) noexcept nogil:
+    if n_rows > 1 and n >= MIN_LONG_COLUMNS:
+        return sum_long_rows(norm, query, xs, n, divisors)
+    return sum_rows(norm, query, xs, n_rows, n, divisors)
+
+
 cdef inline vf64 squared_lengths(const operand** xs, int n_rows, Py_ssize_t n) noexcept nogil:
-    cdef double[WIDE_LANES] squares
-    cdef int row
     if operand is uint8_t:
-        if n > 2 * VECTOR_SIZE:
-            for row in range(n_rows):
-                squares[row] = reduce_bytes(PRODUCTS, xs[row], xs[row], n)
-            return splat_f64(squares[0]) if n_rows == 1 else (<vf64*>squares)[0]
+        if n >= VECTOR_SIZE:
+            return reduce_bytes(OWN_SQUARES, xs[0], xs, n_rows, n)
     return reduce_rows(OWN_SQUARES, <const double*>xs[0], xs, n_rows, n, NULL)
-
-
-cdef inline double lane(vf64 a, int i) noexcept nogil:
-    return (<double*>&a)[i]
 
 
 cdef inline double reduce(

@@ -36,14 +36,15 @@ cdef struct Tile:
     Py_ssize_t n_words
 
 
-cdef inline void set_limit(Tile* tile, const Screen* s, int slot, double limit) noexcept nogil:
+cdef inline Limit tile_limit(const Screen* s, double limit) noexcept nogil:
     # Rounding keeps order, so a score within `limit` is also within the rounded limit.
+    cdef Limit rounded
+    rounded.real = limit
     if s.precision == BYTES:
-        tile.limits[slot].whole = whole_limit(limit)
+        rounded.whole = whole_limit(limit)
     elif s.precision == SINGLES:
-        tile.limits[slot].single = <float>limit
-    else:
-        tile.limits[slot].real = limit
+        rounded.single = <float>limit
+    return rounded
 
 
 cdef inline int32_t whole_limit(double limit) noexcept nogil:

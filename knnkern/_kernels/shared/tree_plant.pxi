@@ -165,8 +165,7 @@ cdef tuple plant(Tree* tree, const Rows* rows, const Screen* s, Metric metric, i
         tree.box[j], tree.box[n + j] = INFINITY, -INFINITY
     share(write_records, &job, rows.n, PANEL_ROWS, longest, n_threads)
     nodes = grow_nodes(&job, n_threads)
-    strips = aligned_bytes(size)
-    order = np.empty(rows.n + 2 * PANEL_ROWS, np.int32)[:rows.n]
+    strips, order = aligned_bytes(size), np.empty(rows.n, np.int32)
     memset(<char*>address(strips) + size - 2 * panel, 0, 2 * panel)
     tree.nodes, tree.strips = <const Node*>address(nodes), <const char*>address(strips)
     tree.order = <const int32_t*>address(order)

@@ -25,7 +25,7 @@ cdef int visit_leaf(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 nog
         if sweep(&w.tile, &w.screen, 0, 1) == 0:
             collect(
                 w, q, 0, w.tile.hits[0] & first_lanes(stop - first) & ~first_lanes(start - first),
-                first, walk.tree.order,
+                first, NULL,
             )
         first += PANEL_ROWS
     return keep_up(w, q)
@@ -34,7 +34,7 @@ cdef int visit_leaf(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 nog
 cdef inline int keep_up(Worker* w, Query* q) except -1 nogil:
     if q.count >= q.tighten_at:
         tighten(w, q)
-        set_limit(&w.tile, &w.screen, 0, q.limit)
+        w.tile.limits[0] = q.tile_limit
     return 0
 
 
@@ -48,7 +48,7 @@ cdef int visit_twins(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 no
     if sweep(&w.tile, &w.screen, 0, 1) == 0 and w.tile.hits[0] >> lane & 1:
         while start < stop and n_wanted and not q.gave_up:
             count = q.count
-            collect(w, q, 0, 1 << lane, start - lane, walk.tree.order)
+            collect(w, q, 0, 1 << lane, start - lane, NULL)
             n_wanted -= q.count - count
             start += 1
             w.rows_visited += 1
@@ -89,6 +89,7 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
     cdef Walk walk
     begin_screen(w, &shelf.screens[<int>SINGLES], batch, n_queries, 1)
     w.in_order, w.rows_seen, w.tile.single = False, shelf.rows.n, True
+    w.order = shelf.tree.order
     w.interval = 2 + min(w.k // 2, w.capacity)  # an early limit prunes
     walk.worker, walk.tree, walk.code = w, &shelf.tree, <const float*>batch[0].probe.code
     walk.gaps = <double*>reserve(&w.buffers[ROW_BUFFER], n * sizeof(double))
@@ -102,7 +103,7 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
             walk.gaps[j] = max(0, <double>box[j] - walk.code[j], <double>walk.code[j] - box[n + j])
             score = widen_gap(w.screen.norm, score, 0, walk.gaps[j])
         while True:
-            set_limit(&w.tile, &w.screen, 0, batch[i].limit)
+            w.tile.limits[0] = batch[i].tile_limit
             visit(&walk, shelf.tree.nodes, 0, shelf.rows.n, score)
             drain(w, batch[i])
             if not guessed_wrong(w, batch[i]):

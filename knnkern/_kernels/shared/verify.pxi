@@ -1,0 +1,165 @@
+# The verifier, which measures the most promising candidates first.
+#
+# That tightens the limit, and so drops most of the others unverified. Codes give only lower
+# bounds, so a certain limit comes from verified rows alone. A sharp screen saves that work by
+# guessing the limit from the keys. The guess is checked against the verified neighbours at the
+# end, and a query whose guess was too low is searched again.
+
+cdef enum:
+    # Verifying a row costs about as much as this many rows of the next, finer screen.
+    VERIFY_COST_IN_ROWS = 24
+
+
+cdef int verify(Worker* w, Query* q, const Rows* rows, Py_ssize_t n) except -1 nogil:
+    """Measure the first n of w.chosen, into w.distances."""
+    if w.aimed_at != q.number:
+        aim(&w.ruler, &w.queries, q.row, rows)
+        w.aimed_at = q.number
+    measure(&w.ruler, rows, w.chosen, n, q.best.limit, w.distances)
+    return spend(w.seat, measuring_time(&w.ruler, n))
+
+
+cdef int offer_chosen(Worker* w, Query* q, Py_ssize_t n, Py_ssize_t first_row) except -1 nogil:
+    cdef Py_ssize_t i = 0, taken = 0
+    cdef const double* distances = w.distances
+    cdef const int32_t* chosen = w.chosen
+    cdef Best* best = &q.best
+    cdef int64_t first_index = w.segment.first_index + first_row
+    cdef int64_t* indices
+    cdef unsigned near
+    cdef int row
+    if best.limit == INFINITY and not w.segment.indices:
+        taken = min(n, best.capacity - best.size)
+        indices = best.items.indices + best.size
+        memcpy(best.items.distances + best.size, distances, taken * sizeof(double))
+        for i in range(taken):
+            indices[i] = first_index + chosen[i]
+        i, best.size = taken, best.size + taken
+    while i < n:
+        near = at_most_f64(load(distances + i), best.limit) & <unsigned>first_lanes(n - i)
+        while near:
+            row = lowest_bit(near)
+            near &= near - 1
+            taken += offer(
+                best, distances[i + row], index_of(w.segment, first_row + chosen[i + row]),
+                &w.buffers[SORT_BUFFER],
+            )
+        i += WIDE_LANES
+    q.wasted += n - min(taken, w.k)
+    return 0
+
+
+cdef inline Py_ssize_t move_lanes(
+    vi32 keys, vi32 rows, unsigned moved, int32_t* to_keys, int32_t* to_rows, Py_ssize_t count
+) noexcept nogil:
+    (<vi32*>(to_keys + count))[0] = compress(keys, moved)
+    (<vi32*>(to_rows + count))[0] = compress(rows, moved)
+    return count + count_ones(moved)
+
+
+cdef inline Py_ssize_t sift(Query* q, int32_t pivot, Worker* chooser) noexcept nogil:
+    """Keep the candidates up to this key or, given a worker, move them to its chosen rows and
+    return their number."""
+    cdef Py_ssize_t i, n_chosen = 0, kept = 0, count = q.count
+    cdef int32_t* all_keys = q.keys
+    cdef int32_t* all_rows = q.rows
+    cdef unsigned real, near
+    cdef vi32 keys, rows
+    for i in range((count + LANES - 1) // LANES):
+        keys, rows = (<vi32*>all_keys)[i], (<vi32*>all_rows)[i]
+        real = <unsigned>first_lanes(count - i * LANES) & EVERY_LANE
+        near = at_most_i32(keys, pivot) & real
+        if chooser:
+            n_chosen = move_lanes(keys, rows, near, chooser.chosen_keys, chooser.chosen, n_chosen)
+        kept = move_lanes(keys, rows, real ^ near if chooser else near, all_keys, all_rows, kept)
+    q.count = kept
+    return n_chosen
+
+
+cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
+    """Verify the candidates up to this key, then drop those that the result rules out."""
+    cdef Py_ssize_t i, n = sift(q, pivot, w)
+    cdef double* distances = w.distances
+    cdef const int32_t* keys = w.chosen_keys
+    cdef double offset = q.probe.offset
+    if n == 0:
+        return 0
+    for i in range(n if w.order else 0):
+        w.chosen[i] = w.order[w.chosen[i]]
+    if q.probe.exact:
+        for i in range(n):
+            distances[i] = keys[i] + offset
+        finish_all(w.ruler.metric, distances, n, w.ruler.n_features)
+    else:
+        verify(w, q, &w.segment.shelf.rows, n)
+    offer_chosen(w, q, n, 0)
+    if q.best.size >= w.k:
+        settle(&q.best, &w.buffers[SORT_BUFFER])
+    refresh(w, q)
+    sift(q, q.key_limit, NULL)
+    return 0
+
+
+cdef inline bint should_give_up(const Worker* w, Query* q, Py_ssize_t n_doubtful) noexcept nogil:
+    """Stop if this screen filters so badly that a finer one would be cheaper."""
+    q.gave_up = not q.probe.exact and q.wasted + n_doubtful > (
+        w.patience * w.rows_seen + 2 * min(w.k, <Py_ssize_t>MIN_CANDIDATES) + 64
+    )
+    if q.gave_up:
+        q.count, q.guess = 0, -INFINITY
+        apply_guess(w, q)
+    return q.gave_up
+
+
+cdef int drain(Worker* w, Query* q) except -1 nogil:
+    """Verify every candidate that is not ruled out on the way."""
+    cdef Py_ssize_t n_likely, n_wanted = w.k
+    cdef int32_t pivot, wider
+    # This many verifications cost no more than another round of choosing and sorting.
+    cdef double n_free = (100 + 3 * min(w.k, q.count)) / (3 + measuring_time(&w.ruler, 1))
+    while q.count:
+        pivot = INT32_MAX
+        if q.count > n_wanted + n_free:
+            pivot = key_at_rank(q.keys, q.count, n_wanted)
+            if w.is_sharp and not q.probe.exact:
+                wider = key_of(w.screen.precision, expected_limit(w, q, pivot))
+                n_likely = count_up_to(q.keys, q.count, wider)
+                if n_likely <= n_wanted + n_free:
+                    pivot = wider
+                elif q.best.limit == INFINITY and should_give_up(w, q, n_likely - w.k):
+                    break
+        verify_up_to(w, q, pivot)
+        if should_give_up(w, q, q.count):
+            break
+        n_wanted = max(6 * n_wanted, 32)
+    return 0
+
+
+cdef int tighten(Worker* w, Query* q) except -1 nogil:
+    """Lower the limit part way through the rows, by the k most promising candidates."""
+    cdef int32_t pivot
+    if q.count >= w.k:
+        pivot = key_at_rank(q.keys, q.count, w.k)
+        if q.guessing:
+            q.guess = min(q.guess, expected_limit(w, q, pivot))
+            apply_guess(w, q)
+            sift(q, q.key_limit, NULL)
+        else:
+            # Those that only the slack keeps in can wait: most will be ruled out unverified.
+            verify_up_to(w, q, min(pivot, key_of(
+                w.screen.precision, score_limit(&w.screen, &w.ruler, &q.probe, 0, q.best.limit)
+            )))
+    if not should_give_up(w, q, 0) and q.count > w.capacity // 2:
+        drain(w, q)
+    q.tighten_at = min(w.capacity, q.count + max(w.interval, q.count >> w.is_sharp))
+    return 0
+
+
+cdef int guessed_wrong(Worker* w, Query* q) except -1 nogil:
+    """After `drain`: if the guess hid rows that could count, start the query again without it."""
+    if q.gave_up or q.guess == INFINITY or limit_at(w, q, q.best.limit) <= q.guess:
+        return False
+    forget_from(&q.best, w.segment.first_index)
+    begin_query(w, q)
+    q.guessing = False
+    return True
