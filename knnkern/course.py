@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.validation import as_matrix, check_k
-from knnkern._engine.voting import majority_vote, nearest_in_matrix
+from knnkern._engine.voting import encode_labels, majority_vote, nearest_in_matrix
 from knnkern.index import PatientIndex
 from knnkern.pairwise import pairwise_distances
 
@@ -32,8 +32,8 @@ class _Classifier:
             )
         labels = labels.ravel()
         try:
-            classes, codes = np.unique(labels, return_inverse=True)
-            complete = (classes == classes).all()
+            classes, codes = encode_labels(labels)
+            complete = classes.dtype.kind in "iu" or (classes == classes).all()
         except TypeError:
             complete = False
         if not complete:

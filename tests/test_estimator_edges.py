@@ -13,6 +13,7 @@ from knnkern import (
     NearestNeighbors,
     RadiusNeighborsClassifier,
     RadiusNeighborsRegressor,
+    estimators,
 )
 from tests import oracle
 
@@ -214,3 +215,33 @@ def test_an_unused_p_is_pointed_out():
     with pytest.warns(UserWarning, match="p=1 has no effect"):
         model = NearestNeighbors(metric="euclidean", p=1).fit([[3, 4]])
     assert model.kneighbors([[0, 0]], 1)[0].tolist() == [[5]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"p": 1}, {"p": 3}, {"p": np.inf}, {"metric": "l2"}, {"metric": "inner_product"}],
+)
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("NearestNeighbors", [1, 2]),
+        ("KNeighborsRegressor", [0.5, 2]),
+        ("RadiusNeighborsRegressor", [1, 2]),
+        ("KNeighborsClassifier", [0, 1]),
+        ("KNeighborsClassifier", [-3, 7]),
+        ("KNeighborsClassifier", np.array([2, 5], np.uint8)),
+        ("KNeighborsClassifier", [True, False]),
+        ("RadiusNeighborsClassifier", ["b", "a"]),
+    ],
+)
+def test_plain_arrays_are_fitted_as_the_parent_fits_them(monkeypatch, name, labels, options):
+    X, y = np.asfortranarray(np.arange(30, dtype="f4").reshape(10, 3)), np.tile(labels, 5)
+    model = getattr(estimators, name)(**options)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(model), "_store_by_parent", None)
+        quick = model.fit(X, y).__getstate__()
+    monkeypatch.setattr(type(model), "_store_plain_input", lambda *_: False)
+    slow = type(model)(**options).fit(X, y).__getstate__()
+    assert quick.keys() == slow.keys()
+    for key, value in slow.items():
+        np.testing.assert_equal(quick[key], value, strict=True, err_msg=key)

@@ -5,6 +5,7 @@ thread spinning while another library is timed.
 """
 
 import importlib
+import itertools
 import math
 import multiprocessing
 import os
@@ -80,17 +81,19 @@ def _time(job: Job, inputs: Inputs, limit: float, repeats: int) -> tuple[float, 
     """The best time of `repeats` runs or more, or one run's for 0, and the last answer."""
     _alarm(limit + SETUP_SECONDS)
     call = timed_call(job.entrant(job.case, job.threads), inputs)
-    times: list[float] = []
-    while len(times) < repeats or (repeats and sum(times) < STEADY_SECONDS) or not times:
+    least, total = math.inf, 0.0
+    _alarm(limit)
+    for n_runs in itertools.count(1):
         answer = None
-        _alarm(math.inf if times else limit)
         start = time.perf_counter()
         answer = call()
-        times.append(time.perf_counter() - start)
-        if len(times) >= 3 and min(times) > 2 * job.best:
+        seconds = time.perf_counter() - start
+        _alarm(math.inf)
+        least, total = min(least, seconds), total + seconds
+        steady = n_runs >= repeats and total >= STEADY_SECONDS
+        if not repeats or steady or (n_runs >= 3 and least > 2 * job.best):
             break
-    _alarm(math.inf)
-    return min(times), answer
+    return least, answer
 
 
 def _run(job: Job) -> Iterator[Timing]:

@@ -1,5 +1,6 @@
 """Forms of a segment that only many queries repay, and so are not built with it."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ MIN_QUERIES_TO_PROJECT = 128
 
 def first_trial(segment: Segment) -> int:
     """The number of queries after which `faster_form` could first find one."""
+    if not segment.store.is_checked:
+        return sys.maxsize
     return min(2 * segment.planned_for + 1, MIN_QUERIES_TO_PROJECT)
 
 

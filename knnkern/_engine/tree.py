@@ -13,6 +13,7 @@ TREE_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski
 # `auto` tries no tree on more columns than this, and needs no trial up to the second number.
 MAX_TRIAL_COLUMNS = 48
 SURE_COLUMNS = 3
+MIN_QUERIES = 32
 TRIAL_ROWS, TRIAL_QUERIES, TRIAL_K = 2048, 24, 8
 
 
@@ -36,7 +37,7 @@ def rows_visited(store: Any) -> float:
 def tree_pays(rows: NDArray[Any], metric: Metric, n_queries: int) -> bool:
     """Whether building and walking a tree beats the scan, for so many queries."""
     n_rows, n_features = rows.shape
-    if metric.name not in TREE_METRICS or n_features > MAX_TRIAL_COLUMNS:
+    if n_queries < MIN_QUERIES or n_features > MAX_TRIAL_COLUMNS or metric.name not in TREE_METRICS:
         return False
     scan = costs.sweep(metric, n_rows, n_features) * n_queries + costs.pack(n_rows, n_features)
     planting = costs.plant(n_rows, n_features)

@@ -17,6 +17,18 @@ _BLOCK_CELLS = 2**17
 _SPARSE_CLASSES = 16
 
 
+def encode_labels(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """The sorted classes, and each label's place among them."""
+    if labels.dtype.kind in "iu":
+        codes = labels.astype(np.intp)
+        # Small whole numbers need no sorting. Seen as unsigned, a negative one is not small.
+        if codes.view(np.uintp).max() < len(codes):
+            present = np.bincount(codes).astype(bool)
+            classes = present.nonzero()[0].astype(labels.dtype)
+            return classes, codes if len(classes) == len(present) else (present.cumsum() - 1)[codes]
+    return np.unique(labels, return_inverse=True)
+
+
 def nearest_in_matrix(matrix: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """The k smallest entries of each row and their columns, ordered by (distance, index)."""
     n_queries, n_rows = matrix.shape

@@ -10,6 +10,8 @@ from sklearn.neighbors import BallTree, KDTree
 from sklearn.utils import assert_all_finite
 from sklearn.utils._param_validation import StrOptions
 
+from knnkern._engine.metrics import resolve_metric
+from knnkern._engine.voting import encode_labels
 from knnkern.estimators import _routing
 from knnkern.index import Index, PatientIndex
 
@@ -61,6 +63,11 @@ def raise_in_both_wordings(error: ValueError, model: Any, X: Any) -> NoReturn:
     raise error
 
 
+def _is_plain(values: Any, n_axes: int, kinds: str) -> bool:
+    is_array = type(values) is np.ndarray and values.ndim == n_axes
+    return is_array and values.size > 0 and values.dtype.kind in kinds
+
+
 class EngineEstimator:
     """Goes before a scikit-learn neighbour estimator in the bases, and keeps an Index for it."""
 
@@ -98,6 +105,22 @@ class EngineEstimator:
 
     def _fit_engine(self: Any, X: Any, y: Any) -> None:
         settings = _routing.index_settings(self)
+        if not self._store_plain_input(X, y):
+            self._store_by_parent(X, y)
+            # A DataFrame of sparse columns shows itself only once converted.
+            if reason := _routing.uncovered(self, self._fit_X):
+                _routing.check_fallback(self, reason)
+                super()._fit(X, y)  # type: ignore[misc]
+                return
+        self._index_settings = settings
+        try:
+            index = self._index(copy=True)
+        except ValueError as error:
+            raise_in_both_wordings(error, self, self._rows)
+        # Share the Index's copy, so that the rows are held once and the caller may edit X.
+        self._rows, self._given_dtype = index.__getstate__()["rows"], self._rows.dtype.str
+
+    def _store_by_parent(self: Any, X: Any, y: Any) -> None:
         if y is not None and not hasattr(y, "tocsr"):
             assert_all_finite(np.asarray(y), input_name="y")
         algorithm, metric = self.algorithm, self.metric
@@ -109,18 +132,36 @@ class EngineEstimator:
         self.algorithm, self.metric = algorithm, metric
         if engine_only:
             self.effective_metric_ = metric
-        # A DataFrame of sparse columns shows itself only once converted.
-        if reason := _routing.uncovered(self, self._fit_X):
-            _routing.check_fallback(self, reason)
-            super()._fit(X, y)  # type: ignore[misc]
-            return
-        self._index_settings = settings
-        try:
-            index = self._index(copy=True)
-        except ValueError as error:
-            raise_in_both_wordings(error, self, self._rows)
-        # Share the Index's copy, so that the rows are held once and the caller may edit X.
-        self._rows, self._given_dtype = index.__getstate__()["rows"], self._rows.dtype.str
+
+    def _store_plain_input(self: Any, X: Any, y: Any) -> bool:
+        """Set what `_store_by_parent` would, if the parent could have nothing to convert, refuse
+        or warn of. Its checks take longer than a small fit and search together."""
+        metric, params = self.metric, {}
+        if not _is_plain(X, 2, "fiu") or self.metric_params is not None:
+            return False
+        if metric == "minkowski":
+            if not self.p >= 1:
+                return False
+            metric = resolve_metric(metric, self.p).name
+            params = {"p": self.p, "w": None} if metric == "minkowski" else {}
+        tags = self.__sklearn_tags__()
+        if tags.target_tags.required:
+            classifies = tags.estimator_type == "classifier"
+            if not _is_plain(y, 1, "iubU" if classifies else "fiu") or len(y) != len(X):
+                return False
+            if classifies:
+                classes, y = encode_labels(y)
+                if 2 * len(classes) > len(y):
+                    return False
+                self.classes_, self.outputs_2d_ = classes, False
+            elif not np.isfinite(y).all():
+                return False
+            self._y = y
+        vars(self).pop("feature_names_in_", None)
+        self.effective_metric_, self.effective_metric_params_ = metric, params
+        self.n_samples_fit_, self.n_features_in_ = X.shape
+        self._fit_X, self._fit_method, self._tree = X, "brute", None
+        return True
 
     @property
     def _fit_X(self) -> Any:
