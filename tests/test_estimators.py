@@ -37,7 +37,7 @@ def searches(monkeypatch):
     """The names of the Index methods called so far."""
     calls = []
 
-    class Watched(knnkern.Index):
+    class Watched(knnkern.index.PatientIndex):
         def search(self, *args):
             calls.append("search")
             return super().search(*args)
@@ -46,7 +46,7 @@ def searches(monkeypatch):
             calls.append("search_radius")
             return super().search_radius(*args)
 
-    monkeypatch.setattr("knnkern.estimators._base.Index", Watched)
+    monkeypatch.setattr("knnkern.estimators._base.PatientIndex", Watched)
     return calls
 
 
@@ -232,7 +232,7 @@ def test_settings_reach_the_index(monkeypatch, n_jobs, n_threads):
         return knnkern.Index(rows)
 
     monkeypatch.setattr("knnkern.estimators._routing.resolve_threads", lambda: 8)
-    monkeypatch.setattr("knnkern.estimators._base.Index", record)
+    monkeypatch.setattr("knnkern.estimators._base.PatientIndex", record)
     model = knnkern.NearestNeighbors(n_jobs=n_jobs, device="cuda", algorithm="brute").fit(ROWS)
     assert (seen["n_threads"], seen["device"], seen["algorithm"]) == (n_threads, "cuda", "brute")
     model.set_params(n_jobs=5, device="cpu").kneighbors(QUERIES)

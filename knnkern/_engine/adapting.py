@@ -12,15 +12,12 @@ from knnkern._engine.segments import Segment, Settings, equip, wants_codes, want
 from knnkern._engine.tree import rows_visited
 from knnkern._engine.validation import MAX_MAGNITUDE
 
-# Fewer never repay principal components.
-MIN_QUERIES_TO_PROJECT = 128
-
 
 def first_trial(segment: Segment) -> int:
     """The number of queries after which `faster_form` could first find one."""
     if not segment.store.is_checked:
         return sys.maxsize
-    return min(2 * segment.planned_for + 1, MIN_QUERIES_TO_PROJECT)
+    return min(2 * segment.planned_for + 1, components.fewest_queries(segment.rows))
 
 
 def faster_form(segment: Segment, settings: Settings, request: Request, n_queries: int) -> Segment:
@@ -35,7 +32,7 @@ def faster_form(segment: Segment, settings: Settings, request: Request, n_querie
             n_threads = costs.threads_for(costs.pack(*rows.shape), settings.n_threads)
             equip(store, rows, settings, n_queries, tree, n_threads)
             segment = segment._replace(store=store, rows_visited=rows_visited(store))
-    if store.codes is None or segment.rows_visited or n_queries < MIN_QUERIES_TO_PROJECT:
+    if store.codes is None or segment.rows_visited:
         return segment
 
     def find_limits(queries: NDArray[Any]) -> NDArray[np.float64]:

@@ -4,6 +4,7 @@ For any matrix B, |q - x| >= |Bq - Bx| / |B|. So the screen is exact whatever B 
 leading principal components only make it tight. bound.pxi covers the projections' rounding.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -184,12 +185,16 @@ def _projects_in_bytes(rows: NDArray[Any], metric: Metric) -> bool:
     return rows.itemsize == 1 and metric.name != "cosine"
 
 
+def fewest_queries(rows: NDArray[Any]) -> int:
+    """Fewer than this could not repay the screen."""
+    suits = len(rows) >= 4 * FIT_ROWS and 4 * WIDTHS[1] <= rows.shape[1] <= MAX_COLUMNS
+    return WIDTHS[-1] if suits else sys.maxsize
+
+
 def _widths(rows: NDArray[Any], metric: Metric, n_queries: int) -> list[int]:
     """Those that could repay their building, if they filtered perfectly."""
     n_rows, n_features = rows.shape
-    if metric.name not in COMPONENT_METRICS or n_features > MAX_COLUMNS:
-        return []
-    if n_rows < 4 * FIT_ROWS:
+    if metric.name not in COMPONENT_METRICS or n_queries < fewest_queries(rows):
         return []
     plain = WORTHWHILE * n_queries * costs.sweep(metric, n_rows, n_features)
     return [

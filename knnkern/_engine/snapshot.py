@@ -28,7 +28,7 @@ PIECE_BYTES = 2**25
 # a row is packed again only a logarithmic number of times.
 MERGE_RATIO = 4
 # A result of this many neighbours needs no look at the memory.
-MAX_SMALL_RESULT = searching.SAFE_RESULT_BYTES // planning.NEIGHBOR_BYTES
+MAX_SMALL_RESULT = 2**24
 MAX_KEPT_PLANS = 64
 
 

@@ -188,28 +188,31 @@ cdef inline int encode_cells(
     return 0
 
 
-cdef inline void copy_bytes(const uint8_t* x, Py_ssize_t n, uint64_t flip, char* out) noexcept nogil:
-    """Pads with the code of 0, to a whole vector."""
-    cdef Py_ssize_t j = 0
-    while j + VECTOR_SIZE <= n:
-        prefetch(x + j + READ_AHEAD_BYTES)
-        (<vu64*>(out + j))[0] = load_bytes(x + j) ^ splat_u64(flip)
-        j += VECTOR_SIZE
-    if j < n:
-        (<vu64*>(out + j))[0] = first_u8(x + j, <int>(n - j)) ^ splat_u64(flip)
+cdef inline void copy_bytes(
+    Rows rows, const int32_t* chosen, int n_rows, char* out, Py_ssize_t stride
+) noexcept nogil:
+    """Pads each row with the code of 0, to a whole vector."""
+    cdef Py_ssize_t j, n = rows.n_features
+    cdef vu64 flip = splat_u64(0 if rows.dtype == U8 else TOP_BITS)
+    cdef const uint8_t* x
+    cdef int row
+    for row in range(n_rows):
+        x, j = <const uint8_t*>row_at(&rows, chosen[row]), 0
+        while j + VECTOR_SIZE <= n:
+            prefetch(x + j + READ_AHEAD_BYTES)
+            (<vu64*>(out + j))[0] = load_bytes(x + j) ^ flip
+            j += VECTOR_SIZE
+        if j < n:
+            (<vu64*>(out + j))[0] = first_u8(x + j, <int>(n - j)) ^ flip
+        out += stride
 
 
 cdef int encode(const Screen* s, Ruler* ruler, const Rows* rows, Group* group) except -1 nogil:
     """Write the rows' codes. Residuals are left squared, unless the norm is ABSOLUTES."""
-    cdef int row
     (<vf64*>group.residuals)[0] = (<vf64*>group.squares)[0] = splat_f64(0)
     # int8 rows are their own codes only where the frame has no centre, as in a matrix.
     if s.lossless and (holds(rows, U8) or (holds(rows, I8) and s.centre[0] == 0)):
-        for row in range(group.n_rows):
-            copy_bytes(
-                <const uint8_t*>row_at(rows, group.chosen[row]), rows.n_features,
-                0 if rows.dtype == U8 else TOP_BITS, group.out + row * group.stride,
-            )
+        copy_bytes(rows[0], group.chosen, group.n_rows, group.out, group.stride)
     elif s.single_centre != NULL and fits_float32(rows):
         encode_cells(<float*>NULL, s, ruler, rows, group)
     else:

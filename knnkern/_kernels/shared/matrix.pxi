@@ -6,7 +6,7 @@
 
 # Words in a stretch, by Precision. Bytes must not overflow; 128 float32 terms lose under 1e-5.
 cdef Py_ssize_t[3] STRETCH_WORDS = [1024, 128, 256]
-cdef double[3] SMALLEST_SAFE_SUM = [0, 1e-25, 1e-280]
+cdef double[3] SMALLEST_SAFE_SUM = [0, 1e-25, 1e-280], LARGEST_SAFE_SUM = [0, 1e25, 1e280]
 
 cdef enum:
     MATRIX_BYTES = 16 << 20  # for the queries' codes, and as much for the rows' and the sums
@@ -100,11 +100,13 @@ cdef inline int byte_centre(const Rows* rows) noexcept nogil:
     return 128 if rows.dtype == U8 else 0
 
 
-cdef inline bint is_unsafe(const Filler* f, double squares) noexcept nogil:
-    """Whether a float tile cannot be trusted with a vector of this squared length."""
-    cdef double smallest = SMALLEST_SAFE_SUM[<int>f.screen.precision]
-    return (f.ruler.metric == COSINE or f.ruler.metric == INNER_PRODUCT) and (
-        not smallest < squares < 1 / smallest
+cdef inline unsigned unsafe_lanes(const Filler* f, vf64 squares) noexcept nogil:
+    """The vectors that a float tile cannot be trusted with, by their squared lengths."""
+    cdef int precision = f.screen.precision
+    if precision == BYTES or (f.ruler.metric != COSINE and f.ruler.metric != INNER_PRODUCT):
+        return 0
+    return at_most_f64(squares, SMALLEST_SAFE_SUM[precision]) | at_most_f64(
+        -squares, -LARGEST_SAFE_SUM[precision]
     )
 
 
@@ -174,7 +176,7 @@ cdef inline int finish_panel(
         add_scores(s, scores, sums, only_stretch)
     if s.precision == BYTES:
         return finish_bytes(f, probe, query, first, n, sums, lengths)
-    if is_unsafe(f, probe.stats.squares):
+    if unsafe_lanes(f, splat_f64(probe.stats.squares)):
         doubtful = first_lanes(n)
     if s.precision == DOUBLES:
         return finish_floats(f, <vf64*>scores if only_stretch else <vf64*>sums, query, first, n, doubtful)
@@ -203,9 +205,10 @@ cdef int fill_block(
     pack(s, &f.ruler, &f.rows, first, NULL, n_rows, strips, NULL, squares, f.buffers)
     for panel in range(n_panels):
         unsafe_rows[panel] = 0
-        for slot in range(s.panel_rows if s.precision != BYTES and is_unsafe(f, 0) else 0):
-            row = panel * s.panel_rows + slot
-            unsafe_rows[panel] |= <uint64_t>is_unsafe(f, squares[row]) << slot
+        for slot in range(s.panel_rows // WIDE_LANES):
+            unsafe_rows[panel] |= <uint64_t>unsafe_lanes(
+                f, (<vf64*>(squares + panel * s.panel_rows))[slot]
+            ) << (slot * WIDE_LANES)
     while word < s.n_words:
         f.tile.strips = strips + word * s.word_bytes * s.lanes
         f.tile.n_words = min(stretch, s.n_words - word)

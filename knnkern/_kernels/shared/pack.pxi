@@ -28,32 +28,32 @@ cdef void transpose(
         transpose_as(rows, stride, s.n_words, <vu64*>strip)
 
 
-cdef void tally_strip(const Screen* s, const vi32* strip, int32_t* biases, double* lengths) noexcept nogil:
-    """Each row's sum of squared byte codes; but for exact products, `lengths` get their sums."""
-    cdef Py_ssize_t j, start = 0
-    cdef int i
-    cdef vi32 products, totals, ones = splat_i32(0x01010101), flip = splat_i32(<int32_t>TOP_BITS)
-    cdef double[LANES] squares, sums
-    cdef double n, total, offset = -s.lowest
-    for i in range(LANES):
-        squares[i] = sums[i] = 0
+cdef void tally_strip(
+    const Screen* s, const vi32* strip, int32_t* biases, double* lengths
+) noexcept nogil:
+    """Each row's sum of squared byte codes; but a matrix of products needs the codes' sums."""
+    cdef Py_ssize_t j, stop, start = 0
+    cdef int i, offset = <int>-s.lowest, n
+    cdef vi32 squares, totals, ones = splat_i32(0x01010101), flip = splat_i32(<int32_t>TOP_BITS)
+    cdef bint wants_sums = s.norm == PRODUCTS and s.lossless and s.centre[0] == 0
     while start < s.n_words:
-        products = totals = splat_i32(0)
-        for j in range(start, min(s.n_words, start + BYTES_PER_SUM // 4)):
-            products = dot(products, strip[j], strip[j] ^ flip)
+        stop = min(s.n_words, start + BYTES_PER_SUM // 4)
+        squares = totals = splat_i32(0)
+        for j in range(start, stop):
+            squares = dot(squares, strip[j], strip[j] ^ flip)
             totals = dot(totals, strip[j], ones)
-        n = 4 * min(s.n_words - start, <Py_ssize_t>BYTES_PER_SUM // 4)
-        for i in range(LANES):
-            # For unsigned codes u, `products` sums (u - DOT_ROW_OFFSET) * (u - 128).
-            total = (<int32_t*>&totals)[i] + DOT_ROW_OFFSET * n
-            squares[i] += (<int32_t*>&products)[i] + (128 + DOT_ROW_OFFSET - 2 * offset) * total
-            squares[i] += (offset * offset - 128 * DOT_ROW_OFFSET) * n
-            sums[i] += total - offset * n
-        start += BYTES_PER_SUM // 4
-    for i in range(LANES if biases else 0):
-        biases[i] = <int32_t>squares[i]
-    for i in range(LANES if lengths else 0):
-        lengths[i] = sums[i] if s.norm == PRODUCTS and s.centre[0] == 0 and s.lossless else squares[i]
+        # For unsigned codes u, those are sums of (u - DOT_ROW_OFFSET) times u - 128, and times 1.
+        n = <int>(4 * (stop - start))
+        totals += splat_i32((DOT_ROW_OFFSET - offset) * n)
+        squares += totals * (128 + DOT_ROW_OFFSET - 2 * offset)
+        squares -= splat_i32((offset - DOT_ROW_OFFSET) * (offset - 128) * n)
+        if biases:
+            (<vi32*>biases)[0] = squares + (<vi32*>biases)[0] if start else squares
+        if wants_sums:
+            squares = totals
+        for i in range(LANES if lengths else 0):
+            lengths[i] = (<int32_t*>&squares)[i] + (lengths[i] if start else 0)
+        start = stop
 
 
 cdef int pack_plainly(
@@ -63,9 +63,8 @@ cdef int pack_plainly(
     cdef Py_ssize_t i, start = 0, stride = s.code_bytes, n_padded = round_up(n, s.panel_rows)
     cdef char* unpacked = <char*>reserve(scratch, s.lanes * stride + VECTOR_SIZE)
     cdef Py_ssize_t n_real
-    cdef double reach = s.reach
     cdef double[2 * LANES] squares
-    cdef vf64 residuals = splat_f64(s.residual)
+    cdef vf64 residuals = splat_f64(s.residual), reach = splat_f64(s.reach)
     cdef Group group
     while start < n_padded:
         i, n_real = 0, min(n - start, <Py_ssize_t>s.lanes)
@@ -87,14 +86,14 @@ cdef int pack_plainly(
                 s, <vi32*>strips, biases + start if biases else NULL,
                 squares if lengths or s.norm == PRODUCTS else NULL,
             )
-        if s.norm == PRODUCTS:
-            for i in range(s.lanes):
-                reach = max(reach, squares[i])
+        for i in range(s.lanes // WIDE_LANES if s.norm == PRODUCTS else 0):
+            reach = max_f64(reach, (<vf64*>squares)[i])
         if lengths:
             memcpy(lengths + start, squares, s.lanes * sizeof(double))
         strips += s.strip_bytes
         start += s.lanes
-    s.residual, s.reach = lane(fold_lanes(&residuals, 1, 1, True), 0), reach
+    s.residual = lane(fold_lanes(&residuals, 1, 1, True), 0)
+    s.reach = lane(fold_lanes(&reach, 1, 1, True), 0)
     return 0
 
 

@@ -81,7 +81,6 @@ cdef inline bint make_keys(double* values, Py_ssize_t n, int place_bits, vi32* k
         coarse = (coarse - bits_of(one)) << (8 - BINADE_BITS)
         keys[i] = coarse >> place_bits << place_bits | places
         places += splat_i32(LANES)
-    (<vi32*>(<int32_t*>keys + n))[0] = splat_i32(INT32_MAX)
     return True
 
 
@@ -139,11 +138,19 @@ cdef void sort_keys(vi32* keys, Py_ssize_t n_vectors) noexcept nogil:
         finish_merges(keys, n_vectors, n_vectors >> 1)
 
 
-cdef inline void order_keys(
-    vi32* keys, Py_ssize_t n, Py_ssize_t n_vectors, int32_t* out
-) noexcept nogil:
-    cdef Py_ssize_t i, place, shift = lowest_bit(n_vectors)
+cdef inline Py_ssize_t vectors_to_sort(Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t n_vectors = 2
+    while n_vectors * LANES < n:
+        n_vectors *= 2
+    return n_vectors
+
+
+cdef inline void order_keys(vi32* keys, Py_ssize_t n, int32_t* out) noexcept nogil:
+    """Sort n distinct keys, which have room for one more than `vectors_to_sort`."""
+    cdef Py_ssize_t i, place, n_vectors = vectors_to_sort(n), shift = lowest_bit(n_vectors)
     cdef const int32_t* each = <int32_t*>keys
+    cdef vi32 is_spare = (splat_i32(<int32_t>(n % LANES) - 1) - lane_numbers()) >> 31
+    keys[n // LANES] = keys[n // LANES] & ~is_spare | splat_i32(INT32_MAX) & is_spare
     for i in range((n + LANES - 1) // LANES, n_vectors):
         keys[i] = splat_i32(INT32_MAX)
     if n <= COUNTED_ITEMS:
@@ -175,7 +182,7 @@ cdef int sort_neighbors(
     Neighbors items, Py_ssize_t n, Py_ssize_t k, Buffer* scratch
 ) except -1 nogil:
     """Put the first k in order, and leave the other places spoilt."""
-    cdef Py_ssize_t i, place, n_vectors = 2
+    cdef Py_ssize_t i, place, n_vectors = vectors_to_sort(n)
     cdef int unsorted = 0
     if n <= INSERTION_ITEMS:
         for i in range(1, n):
@@ -183,8 +190,6 @@ cdef int sort_neighbors(
         return 0
     if n > MAX_KEYED_ITEMS:
         return sort_plainly(items, n, scratch)
-    while n_vectors * LANES < n:
-        n_vectors *= 2
     cdef int place_bits = lowest_bit(n_vectors * LANES)
     cdef char* memory = <char*>reserve(
         scratch, neighbors_bytes(n) + (2 * n_vectors + 1) * sizeof(vi32)
@@ -199,7 +204,7 @@ cdef int sort_neighbors(
         if not make_keys(before.distances, n, place_bits, keys):
             return 0
         memcpy(before.distances, items.distances, n * sizeof(double))
-    order_keys(keys, n, n_vectors, in_order)
+    order_keys(keys, n, in_order)
     # Only the run of the k-th can still hold any of the first k.
     for i in range(k, n):
         if (in_order[i] ^ in_order[k - 1]) >> place_bits:

@@ -4,7 +4,7 @@
 cdef enum:
     N_SUMS = 8
     SUM_VECTORS = N_SUMS // WIDE_LANES
-    MIN_LONG_COLUMNS = 3 * N_SUMS
+    MIN_LONG_COLUMNS = 3 * N_SUMS + 1
     MIN_ROUGH_COLUMNS = 16 * WIDE_LANES
 
 cdef struct Divisors:  # of each row, prepared by `divide_by`
@@ -76,17 +76,17 @@ cdef inline vf64 fold(Norm norm, vf64* sums, int n_rows) noexcept nogil:
 
 cdef inline void add_columns(
     Norm norm, const double* query, const operand** xs, int n_rows, Py_ssize_t j, Py_ssize_t n_left,
-    const Divisors* divisors, vf64* sums,
+    bint is_last, const Divisors* divisors, vf64* sums,
 ) noexcept nogil:
     cdef vf64 x
     cdef int row, i, slot
     for row in range(n_rows):
         for i in range(SUM_VECTORS):
             slot = row * SUM_VECTORS + i
-            if n_left == N_SUMS:
-                x = load(xs[row] + j + i * WIDE_LANES)
-            else:
+            if is_last:
                 x = load_up_to(xs[row] + j + i * WIDE_LANES, n_left - i * WIDE_LANES)
+            else:
+                x = load(xs[row] + j + i * WIDE_LANES)
             if divisors:
                 x = load(query + j + i * WIDE_LANES) - quotient(xs[0], x, divisors, row)
                 sums[slot] += x * x
@@ -103,12 +103,15 @@ cdef inline vf64 sum_rows(
     cdef Py_ssize_t j
     for j in range(n_rows * SUM_VECTORS):
         sums[j] = splat_f64(0)
+    if n <= N_SUMS:  # with no loop, the sums stay in registers
+        add_columns(norm, query, xs, n_rows, 0, min(n, <Py_ssize_t>N_SUMS), True, divisors, sums)
+        return fold(norm, sums, n_rows)
     j = 0
     while j + N_SUMS <= n:
-        add_columns(norm, query, xs, n_rows, j, N_SUMS, divisors, sums)
+        add_columns(norm, query, xs, n_rows, j, N_SUMS, False, divisors, sums)
         j += N_SUMS
     if j < n:
-        add_columns(norm, query, xs, n_rows, j, n & (N_SUMS - 1), divisors, sums)
+        add_columns(norm, query, xs, n_rows, j, n - j, True, divisors, sums)
     return fold(norm, sums, n_rows)
 
 

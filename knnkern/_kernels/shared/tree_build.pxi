@@ -87,35 +87,34 @@ cdef inline float highest(
     return sign * max(even, odd)
 
 
-cdef int compare_rows(const void* a, const void* b) noexcept nogil:
-    return (<const int32_t*>a)[0] - (<const int32_t*>b)[0]
-
-
-cdef void swap_numbers(const Records* records, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    cdef Py_ssize_t i, n = records.n_features
-    cdef int32_t* record
-    for i in range(start, stop):
-        record = <int32_t*>(records.cells + i * records.width)
-        record[0], record[n] = record[n], record[0]
-
-
-cdef bint order_twins(const Records* records, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    """If records with equal codes come from equal rows, sort them by row."""
-    cdef Py_ssize_t i, width = records.width
-    as_measured(records.ruler, records.rows, record_row(records, start)[0], records.ruler.query)
+cdef int order_twins(const Records* records, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+    """If records with equal codes come from equal rows, put their numbers in order."""
+    cdef Py_ssize_t i, n = stop - start, n_vectors = vectors_to_sort(n)
+    cdef const Rows* rows = records.rows
+    cdef const char* first = row_at(rows, record_row(records, start)[0])
+    as_measured(records.ruler, rows, record_row(records, start)[0], records.ruler.query)
     for i in range(start + 1, stop):
-        if not is_twin(records.ruler, records.rows, record_row(records, i)[0]):
+        if not (
+            rows.plain and not memcmp(
+                first, row_at(rows, record_row(records, i)[0]), rows.n_features * rows.itemsize
+            ) or is_twin(records.ruler, rows, record_row(records, i)[0])
+        ):
             return False
-    # qsort compares from a record's start, so the numbers go there for a while.
-    swap_numbers(records, start, stop)
-    qsort(records.cells + start * width, stop - start, width * sizeof(float), compare_rows)
-    swap_numbers(records, start, stop)
+    cdef vi32* keys = <vi32*>reserve(
+        &records.seat.buffers[SORT_BUFFER], (2 * n_vectors + 1) * sizeof(vi32)
+    )
+    cdef int32_t* in_order = <int32_t*>(keys + n_vectors + 1)
+    for i in range(n):
+        (<int32_t*>keys)[i] = record_row(records, start + i)[0]
+    order_keys(keys, n, in_order)
+    for i in range(n):
+        record_row(records, start + i)[0] = in_order[i]
     return True
 
 
-cdef void split(
+cdef int split(
     const Records* records, Py_ssize_t start, Py_ssize_t stop, int depth, Node* node
-) noexcept nogil:
+) except -1 nogil:
     cdef float cut = 0
     cdef Py_ssize_t middle = (start + stop) // 2, width = records.width
     if not (
@@ -124,7 +123,7 @@ cdef void split(
     ):
         if order_twins(records, start, stop):
             node[0] = Node(TWINS, start, 0, 0, 0)
-            return
+            return 0
     elif depth < MAX_TREE_DEPTH:
         if width == 4:
             middle = partition(records, 1, start, stop, node.column, cut)
@@ -134,6 +133,7 @@ cdef void split(
     node.middle = middle
     node.left_high = highest(column + start * width, middle - start, width, 1)
     node.right_low = highest(column + middle * width, stop - middle, width, -1)
+    return 0
 
 
 cdef Py_ssize_t grow(
