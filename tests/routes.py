@@ -24,6 +24,7 @@ METRICS = [
 ]
 SCREENS = ["components", "tree", "bytes", "singles", "doubles"]
 ROUTES = ["auto", *SCREENS, "direct", "split_rows"]
+ALWAYS_FIT = {"MIN_SCREENED_ROWS": 1, "MIN_QUERIES_TO_FIT": 0, "MIN_PAIRS_TO_FIT": 0}
 
 
 def algorithm_for(route, metric):
@@ -58,9 +59,7 @@ def forced(route):
         with (
             mock.patch.object(snapshot.Snapshot, "_adapt", use_components),
             mock.patch.object(snapshot, "first_trial", return_value=0),
-            mock.patch.multiple(
-                segments, MIN_SCREENED_ROWS=1, MIN_QUERIES_TO_FIT=0, MIN_QUERIES_TO_KEEP_CODES=0
-            ),
+            mock.patch.multiple(segments, **ALWAYS_FIT, MIN_QUERIES_TO_KEEP_CODES=0),
         ):
             yield
         return
@@ -69,7 +68,7 @@ def forced(route):
         return
     with (
         mock.patch.object(planning, "plan", plan),
-        mock.patch.multiple(segments, MIN_SCREENED_ROWS=1, MIN_QUERIES_TO_FIT=0),
+        mock.patch.multiple(segments, **ALWAYS_FIT),
     ):
         yield
 

@@ -58,3 +58,17 @@ def test_a_tree_is_planted_once_queries_repay_it(monkeypatch):
     assert not first_segment(index).rows_visited
     assert_right_without_every_seventh_row(index, queries, data, "euclidean")
     assert first_segment(index).rows_visited
+
+
+@pytest.mark.parametrize("n_features", [2, 40])
+def test_an_estimator_builds_only_what_its_queries_repay(n_features):
+    data, queries = np.split(np.random.default_rng(3).normal(size=(23_000, n_features)), [20_000])
+    pytest.importorskip("sklearn")
+    model = knnkern.NearestNeighbors(n_neighbors=3).fit(data)
+    forms = []
+    for n_queries in 1, 20, 3000:
+        found = model.kneighbors(queries[:n_queries])
+        assert_same([part[:20] for part in found], oracle.search(queries[:n_queries][:20], data, 3))
+        segment = first_segment(model._index())
+        forms.append((segment.store.codes is not None, bool(segment.rows_visited)))
+    assert forms == [(False, False), (True, False), (True, n_features == 2)]

@@ -23,14 +23,15 @@ def assert_every_row_is_kept(index, queries, matrix, mask=None):
     assert np.count_nonzero(kept) == radii.size
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(("metric", "p"), METRICS)
-def test_a_radius_at_a_rows_distance_keeps_it(isa, metric, p):
+def test_a_radius_at_a_rows_distance_keeps_it(isa, metric, p, dtype):
     rng = np.random.default_rng(0)
     for seed, kind in enumerate(hostile.KINDS):
         for n_features in (1, int(rng.choice([2, 3, 9, 40]))):
             query_kind = rng.choice(list(hostile.QUERY_KINDS))
-            data, queries = hostile.make(seed, kind, (50, n_features), 1)
-            others = hostile.make(seed, kind, (50, n_features), 1, query_kind)[1]
+            data, queries = hostile.make(seed, kind, (50, n_features), 1, "fresh", dtype, dtype)
+            others = hostile.make(seed, kind, (50, n_features), 1, query_kind, dtype, dtype)[1]
             queries = np.concatenate([queries, others])
             matrix = oracle.distances(queries, data, metric, p)
             for route in SCREENS:

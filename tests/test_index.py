@@ -241,3 +241,14 @@ def test_progress(capsys, route):
         out, err = capsys.readouterr()
         assert not out
         assert "100%" in err.split("\r")[-1]
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+def test_rows_past_one_segments_numbers(monkeypatch, algorithm):
+    monkeypatch.setattr("knnkern._engine.segments.MAX_ROWS", 400)
+    data, queries = hostile.make(13, "normal", (1000, 5), 30)
+    expected = oracle.search(queries, data, 450)
+    index = knnkern.Index(data, algorithm=algorithm)
+    assert len(index._snapshot.segments) == 3
+    assert_same(index.search(queries, 450), expected)
+    assert_same(knnkern.search(queries, data, 450, algorithm=algorithm), expected)

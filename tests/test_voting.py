@@ -56,3 +56,12 @@ def test_ragged_neighbourhoods():
     means = voting.mean_target(targets, np.array([2.0, 1.0, 7.0]), offsets)
     assert_allclose(means, [[2, 20], [np.nan, np.nan], [5, 50]])
     assert_allclose(voting.mean_target(targets[:, 0], None, offsets), [2.5, np.nan, 5])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", ">i4", "i8", "u8", "f8"])
+@pytest.mark.parametrize("values", [[0], [1, 0, 2], [5, 2], [-1, 3], [0, 127]])
+def test_labels_are_encoded_as_by_unique(values, dtype):
+    labels = np.tile(values, 4).astype(dtype)
+    expected = np.unique(labels, return_inverse=True)
+    for found, wanted in zip(voting.encode_labels(labels), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)

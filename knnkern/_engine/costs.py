@@ -17,7 +17,7 @@ def read(n_bytes: float) -> float:
 
 
 def pack(n_rows: float, n_features: int) -> float:
-    return n_rows * (6 + 0.25 * n_features)
+    return n_rows * (4 + 0.2 * n_features)
 
 
 def sweep(metric: Metric, n_rows: float, n_features: int) -> float:
@@ -29,8 +29,8 @@ def sweep(metric: Metric, n_rows: float, n_features: int) -> float:
 
 def select(metric: Metric, k: int, n_features: int) -> float:
     """Finding and verifying one query's neighbours among its hits."""
-    per_cell = 30 if metric.name == "minkowski" else 0.4
-    return 200 + k * (40 + per_cell * n_features)
+    per_cell = 3 if metric.name == "minkowski" else 0.15
+    return 250 + k * (25 + per_cell * n_features)
 
 
 def verify(metric: Metric, n_rows: float, n_features: int, itemsize: int) -> float:

@@ -22,10 +22,12 @@ from knnkern._engine.tree import (
 MAX_ROWS = 2**31 - 2**10
 # Fewer rows are measured directly, which keeps `add` of a single row cheap.
 MIN_SCREENED_ROWS = 48
-# A one-off search packs as it goes, and skips even that for fewer queries than the first number.
-MIN_QUERIES_TO_FIT, MIN_QUERIES_TO_KEEP_CODES = 3, 192
+# So are rows that fewer queries will see, or with fewer pairs of cells to compare in all.
+MIN_QUERIES_TO_FIT, MIN_PAIRS_TO_FIT = 3, 2**15
+# For fewer queries, a one-off search packs as it goes.
+MIN_QUERIES_TO_KEEP_CODES = 192
 # But codes that fit the cache are cheap to keep, and then threads can share out the queries.
-MAX_CACHED_CELLS, MIN_QUERIES_TO_SHARE_CODES = 2**21, 12
+MAX_CACHED_CELLS, MIN_QUERIES_TO_SHARE_CODES = 2**22, 12
 # A memory map gets codes or a tree only where those are small. Otherwise it is streamed in
 # slices, which stay in the page cache while all the queries see them.
 MAX_MAPPED_CODE_BYTES, MAX_MAPPED_TREE_BYTES, SLICE_BYTES = 2**26, 2**29, 2**29
@@ -148,12 +150,16 @@ def _built_segments(
     return (_segment(store, indices, n_queries),)
 
 
+def _repay_fitting(store: Any, n_queries: int) -> bool:
+    return n_queries >= MIN_QUERIES_TO_FIT and n_queries * store.rows.size >= MIN_PAIRS_TO_FIT
+
+
 def wants_codes(store: Any, settings: Settings, n_queries: int, tree: bool) -> bool:
     n_rows, n_features = store.rows.shape
     # Between a few columns and many, large batches can prefer the scan to the tree.
     if tree and (settings.algorithm == "kd_tree" or n_features <= SURE_COLUMNS):
         return False
-    return store.codes is None and n_rows >= MIN_SCREENED_ROWS and n_queries >= MIN_QUERIES_TO_FIT
+    return store.codes is None and n_rows >= MIN_SCREENED_ROWS and _repay_fitting(store, n_queries)
 
 
 def equip(
@@ -187,6 +193,6 @@ def _segment(store: Any, indices: int | NDArray[np.int64], n_queries: int) -> Se
 def _unpacked_store(rows: NDArray[Any], metric: Metric, n_queries: int) -> Any:
     """A store that reads nothing but a sample now; each search checks what it reads."""
     store = _kernels.active.Store(rows, metric.code, metric.p)
-    if n_queries >= MIN_QUERIES_TO_FIT:
+    if _repay_fitting(store, n_queries):
         store.fit(rows, max(32, n_queries))  # the more queries, the more a good fit repays
     return store

@@ -145,7 +145,9 @@ cdef inline bint narrow_to_bytes(const cell* cells, Py_ssize_t n, uint8_t* out) 
     return at_most_f32(changes, 0) == EVERY_LANE and at_most_f64(wide_changes, 0) == EVERY_WIDE_LANE
 
 
-cdef bint narrow_run(const Rows* rows, const char* cells, Py_ssize_t n, uint8_t* out) noexcept nogil:
+cdef bint narrow_run(
+    const Rows* rows, const char* cells, Py_ssize_t n, uint8_t* out
+) noexcept nogil:
     cdef double[512] wide
     cdef Py_ssize_t i, length, size = rows.itemsize
     cdef bint lossless = True

@@ -1,4 +1,5 @@
-# Turning rows into codes, up to WIDE_LANES at a time. Byte codes are written unsigned, with -lowest added.
+# Turning rows into codes, up to WIDE_LANES at a time.
+# Byte codes are written unsigned, with -lowest added.
 
 cdef struct Code:
     double residual  # from the clamped row to its code; for PRODUCTS, from the unclamped row
@@ -91,7 +92,7 @@ cdef inline bint quantise(
     """Code the group's rows, and say whether they surely hold no bad value."""
     cdef int row, n_rows = group.n_rows, width = LANES if floats is vf32 else WIDE_LANES
     cdef int size = 1 if precision == BYTES else sizeof(floats) // width
-    cdef Py_ssize_t j, n = rows.n_features, stride = group.stride
+    cdef Py_ssize_t j, n_left, n = rows.n_features, stride = group.stride
     cdef Screen s = frame[0]  # a copy that no store below can alias
     cdef floats[2] tally
     cdef floats[WIDE_LANES] residuals, squares
@@ -111,7 +112,8 @@ cdef inline bint quantise(
             quantise_lanes(&s, precision, norm, scaled, out + j * size, &tally[0])
             j += width
         while j < (round_up(n, CODE_MULTIPLE) if precision == BYTES and LANES < 8 else n):
-            scaled = scale_cells(&s, x, j, min(max(0, n - j), width - 1), factor, &poison, &row_size)
+            n_left = min(max(0, n - j), width - 1)
+            scaled = scale_cells(&s, x, j, n_left, factor, &poison, &row_size)
             quantise_lanes(&s, precision, norm, scaled, out + j * size, &tally[0])
             j += width
             if LANES >= 8:

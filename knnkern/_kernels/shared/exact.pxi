@@ -167,8 +167,8 @@ cdef double remeasure(Ruler* ruler, const operand* x, double found, double cutof
 
 
 cdef inline void distances_to(
-    Ruler* ruler, Metric metric, Norm norm, const operand** xs, int n_rows, int n_real, double cutoff,
-    double* out,
+    Ruler* ruler, Metric metric, Norm norm, const operand** xs, int n_rows, int n_real,
+    double cutoff, double* out,
 ) noexcept nogil:
     cdef unsigned unfinished = 0
     cdef bint in_bytes

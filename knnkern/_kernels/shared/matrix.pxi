@@ -78,7 +78,9 @@ cdef int write_line(
     return 0
 
 
-cdef int measure_again(Filler* f, Py_ssize_t query, Py_ssize_t first, uint64_t rows) except -1 nogil:
+cdef int measure_again(
+    Filler* f, Py_ssize_t query, Py_ssize_t first, uint64_t rows
+) except -1 nogil:
     """Write the definition's distances for these rows of the panel at `first`."""
     cdef double[WIDE_LANES] distance
     cdef int32_t row
@@ -179,7 +181,8 @@ cdef inline int finish_panel(
     if unsafe_lanes(f, splat_f64(probe.stats.squares)):
         doubtful = first_lanes(n)
     if s.precision == DOUBLES:
-        return finish_floats(f, <vf64*>scores if only_stretch else <vf64*>sums, query, first, n, doubtful)
+        sums = <double*>scores if only_stretch else sums
+        return finish_floats(f, <vf64*>sums, query, first, n, doubtful)
     for i in range(0 if only_stretch else PANEL_ROWS):
         scores.single[i] = <float>sums[i]
     return finish_floats(f, <vf32*>scores, query, first, n, doubtful)

@@ -38,7 +38,8 @@ cdef int sweep_stretch(
     cdef unsigned queries_hit
     cdef uint64_t real
     cdef Query* q
-    cdef double time = sweep_time(&w.screen, (stretch.stop_panel - stretch.first_panel) * panel_rows)
+    cdef Py_ssize_t n_panels = stretch.stop_panel - stretch.first_panel
+    cdef double time = sweep_time(&w.screen, n_panels * panel_rows)
     while done < n_queries:
         n = load_group(w, batch + done, n_queries - done)
         panel = sweep(&w.tile, &w.screen, stretch.first_panel, stretch.stop_panel)

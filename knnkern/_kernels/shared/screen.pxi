@@ -167,7 +167,8 @@ cdef void fit_bytes(Screen* s, const double* box, Py_ssize_t n, double* centre) 
     cdef const double* mean = box + 4 * stride
     cdef const double* low = box + stride
     cdef const double* high = box + 2 * stride
-    cdef double upward, middle, widest = widest_side(low, high, n), levels = s.highest - s.lowest
+    cdef double upward, middle, on_grid
+    cdef double widest = widest_side(low, high, n), levels = s.highest - s.lowest
     # Clamping costs these two norms more than a coarser step does.
     if s.norm == PRODUCTS or s.norm == LARGEST or widest == 0:
         low, high, widest = box, greatest, widest_side(box, greatest, n)
@@ -179,7 +180,8 @@ cdef void fit_bytes(Screen* s, const double* box, Py_ssize_t n, double* centre) 
         upward = lean * max(-0.5, min(upward, 0.5))
         middle = (low[j] + high[j]) / 2 + (reach - (high[j] - low[j])) * upward
         # A grid through 0 codes sparse data, and pixels divided by 255, without loss.
-        centre[j] = floor(middle * scale + 0.75) / scale if fabs(middle) * scale < 2.0**40 else middle
+        on_grid = floor(middle * scale + 0.75) / scale
+        centre[j] = on_grid if fabs(middle) * scale < 2.0**40 else middle
     s.scale = scale
 
 
@@ -190,8 +192,8 @@ cdef double fit_floats(const double* box, Py_ssize_t n, double* centre) noexcept
     cdef int exponent
     for j in range(n):
         centre[j] = min(max(0, box[j]), greatest[j])
-    frexp(scale_for(widest_side(box + stride, box + 2 * stride, n) or widest_side(box, greatest, n)),
-          &exponent)
+    cdef double widest = widest_side(box + stride, box + 2 * stride, n)
+    frexp(scale_for(widest or widest_side(box, greatest, n)), &exponent)
     return ldexp(1, exponent)
 
 

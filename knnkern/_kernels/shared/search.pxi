@@ -102,6 +102,7 @@ cdef int search_batch(
     cdef Py_ssize_t i, j, n_rows, cut
     cdef int64_t own
     cdef Best* best
+    cdef Line* line
     for i in range(n):
         j = queries[i].number = quest.order[first + i] if quest.order else first + i
         queries[i].row = i
@@ -131,15 +132,16 @@ cdef int search_batch(
         own = quest.own[j] if quest.own else -1
         settle(best, &w.buffers[SORT_BUFFER])
         if quest.lines:
-            append_line(
-                quest.sinks + w.seat.number, quest.lines + part * quest.queries.n + j, best, quest.k, own
-            )
+            line = quest.lines + part * quest.queries.n + j
+            append_line(quest.sinks + w.seat.number, line, best, quest.k, own)
         else:
             emit(from_place(quest.out, j * quest.k), best, quest.k, own)
     return 0
 
 
-cdef int search_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+cdef int search_stretch(
+    void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat
+) except -1 nogil:
     """Search for these queries or, where the rows are in parts, for all in this one part."""
     cdef Quest* quest = <Quest*>context
     cdef Worker w

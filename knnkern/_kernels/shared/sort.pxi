@@ -96,18 +96,19 @@ cdef inline vi32 order_lanes(vi32 own, vi32 other, int bit) noexcept nogil:
 
 cdef inline void finish_merges(vi32* keys, Py_ssize_t n_vectors, Py_ssize_t gap) noexcept nogil:
     """Order the vectors that are `gap` apart, then half that, and so on; two gaps a pass."""
-    cdef Py_ssize_t i, first, half
+    cdef Py_ssize_t i, half
+    cdef vi32* four
     cdef vi32 a, b, c, d
     while gap > 1:
         half = gap >> 1
         for i in range(n_vectors >> 2):
-            first = i + 3 * (i & -half)
-            a, b, c, d = keys[first], keys[first + half], keys[first + gap], keys[first + gap + half]
+            four = keys + i + 3 * (i & -half)
+            a, b, c, d = four[0], four[half], four[gap], four[gap + half]
             order_pair(&a, &c)
             order_pair(&b, &d)
             order_pair(&a, &b)
             order_pair(&c, &d)
-            keys[first], keys[first + half], keys[first + gap], keys[first + gap + half] = a, b, c, d
+            four[0], four[half], four[gap], four[gap + half] = a, b, c, d
         gap >>= 2
     for i in range(n_vectors >> 1 if gap else 0):
         order_pair(keys + 2 * i, keys + 2 * i + 1)

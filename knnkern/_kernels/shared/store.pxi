@@ -31,7 +31,9 @@ cdef inline int prepare(const Shelf* shelf, Ruler* ruler, Seat* seat) except -1 
     )
 
 
-cdef int fit_screens(void* context, Py_ssize_t _start, Py_ssize_t _stop, Seat* seat) except -1 nogil:
+cdef int fit_screens(
+    void* context, Py_ssize_t _start, Py_ssize_t _stop, Seat* seat
+) except -1 nogil:
     cdef const Chore* job = <Chore*>context
     cdef const Rows* rows = &job.source
     cdef Shelf* shelf = job.shelf

@@ -34,7 +34,9 @@ cdef int seat_records(const Planting* job, Seat* seat, Ruler* ruler, Records* ou
     return prepare_ruler(ruler, job.metric, 2, out.n_features, &seat.buffers[RULER_BUFFER])
 
 
-cdef int write_records(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+cdef int write_records(
+    void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat
+) except -1 nogil:
     """Check these rows, write their records, and widen the tree's box around them."""
     cdef const Planting* job = <Planting*>context
     cdef Ruler ruler
@@ -101,14 +103,15 @@ cdef Py_ssize_t join_branches(
     out[0] = branch.root
     if not branch.left:
         return 1
-    out.right = 1 + join_branches(branches, branches + branch.left, scattered, out + 1)
-    return out.right + join_branches(branches, branches + branch.left + 1, scattered, out + out.right)
+    branch = branches + branch.left
+    out.right = 1 + join_branches(branches, branch, scattered, out + 1)
+    return out.right + join_branches(branches, branch + 1, scattered, out + out.right)
 
 
 cdef grow_nodes(Planting* job, int n_threads):
     cdef Branch[MAX_BRANCHES] branches
     cdef Py_ssize_t i, first = 0, stop = 1, n_branches = 1, n_nodes = 0, n_rows = job.records.rows.n
-    cdef Py_ssize_t longest = n_rows if n_threads == 1 else n_rows // (BRANCHES_A_THREAD * n_threads)
+    cdef Py_ssize_t longest = n_rows // (BRANCHES_A_THREAD * n_threads if n_threads > 1 else 1)
     cdef Branch* branch
     scattered = aligned_bytes(n_rows * sizeof(Node))
     job.nodes = <Node*>address(scattered)
@@ -173,7 +176,9 @@ cdef tuple plant(Tree* tree, const Rows* rows, const Screen* s, Metric metric, i
     return order, nodes, strips, box
 
 
-cdef inline Py_ssize_t find_leaf(const Tree* tree, Py_ssize_t n_rows, const float* code) noexcept nogil:
+cdef inline Py_ssize_t find_leaf(
+    const Tree* tree, Py_ssize_t n_rows, const float* code
+) noexcept nogil:
     """The position of the rows around this code, to within a few leaves."""
     cdef const Node* node = tree.nodes
     cdef Py_ssize_t step, start = 0, stop = n_rows
