@@ -16,6 +16,7 @@ import pytest
 import knnkern
 from knnkern import _kernels
 from knnkern._engine import threads
+from knnkern._kernels import pool
 from tests import hostile, oracle
 from tests.routes import assert_same
 
@@ -23,6 +24,7 @@ ROOT = Path(__file__).parents[1]
 PRELUDE = """
 import os, signal, sys, threading
 import numpy as np, knnkern
+from knnkern._kernels import pool
 from tests.routes import assert_same
 data = np.random.default_rng(0).normal(size=(20000, 24))
 queries = data[:300] + 0.1
@@ -67,7 +69,7 @@ def test_forking_while_other_threads_search_and_add():
                     signal.alarm(200)
                     assert_same(index.search(queries, 5), expected)
                     assert index.add(data).size == len(data)
-                    assert any(thread.name == "knnkern" for thread in threading.enumerate())
+                    assert pool.count_helpers()
                     os._exit(0)
                 assert os.wait()[1] == 0
         finally:
@@ -90,8 +92,8 @@ def test_searchers_see_the_index_before_or_after_each_change():
             answers.append(index.search(queries, 3))
         return answers
 
-    with ThreadPoolExecutor() as pool:
-        searchers = [pool.submit(search) for _ in range(3)]
+    with ThreadPoolExecutor() as executor:
+        searchers = [executor.submit(search) for _ in range(3)]
         try:
             for batch in batches:
                 assert searched.acquire(timeout=100)
@@ -112,20 +114,49 @@ def test_writers_lose_nothing():
         index.remove([dropped])
         return kept
 
-    with ThreadPoolExecutor(4) as pool:
-        given = list(pool.map(write, range(400)))
+    with ThreadPoolExecutor(4) as executor:
+        given = list(executor.map(write, range(400)))
     assert len(index) == 401
     assert index.search(np.arange(400)[:, None], 1)[1].ravel().tolist() == given
 
 
-def test_a_search_needs_no_helper_thread(monkeypatch):
-    def refuse(self):
-        raise RuntimeError("can't start new thread")
+@linux_only
+def test_a_search_needs_no_new_thread():
+    run("""
+        threading.stack_size(2**60)
+        assert_same(knnkern.Index(data, n_threads=64).search(queries, 5), expected)
+        assert pool.count_helpers() == 1
+    """)
 
-    data, queries = hostile.make(1, "normal", (20000, 24), 200)
-    expected = knnkern.search(queries, data, 3, n_threads=1)
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert_same(knnkern.Index(data, n_threads=64).search(queries, 3), expected)
+
+def test_helpers_do_not_come_from_the_threading_module(monkeypatch):
+    """gevent makes its threads greenlets, and a helper would block them all."""
+    monkeypatch.setattr(threading.Thread, "start", None)
+    before = pool.count_helpers()
+    pool.run_tasks(str, range(before + 2), before + 2)
+    assert pool.count_helpers() == before + 1
+
+
+def test_searching_while_the_interpreter_exits():
+    printed = run("""
+        class Last:
+            def __del__(self, index=index, queries=queries + np.nan, write=os.write):
+                try:
+                    index.search(queries, 5)
+                except Exception:
+                    write(1, b"refused")
+
+        last = Last()
+    """)
+    assert printed == "refused"
+
+
+def test_a_nan_written_into_referenced_rows_is_no_crash():
+    data = np.random.default_rng(0).random((40, 4))
+    index = knnkern.Index(data, copy=False)
+    data[0, 0] = np.nan
+    with pytest.raises(ValueError, match="row 0 of data"):
+        index.search(np.full((1, 4), 0.5), 20)
 
 
 @linux_only
@@ -284,7 +315,7 @@ def test_joblib_workers_share_the_cores():
 
         def count_threads(data, queries):
             knnkern.Index(data).search(queries, 5)
-            return 1 + sum(thread.name == "knnkern" for thread in threading.enumerate())
+            return 1 + knnkern._kernels.pool.count_helpers()
 
         counts = joblib.Parallel(4)(joblib.delayed(count_threads)(data, queries) for _ in range(4))
         assert sum(counts) <= max(4, os.cpu_count()), counts

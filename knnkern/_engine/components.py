@@ -285,7 +285,7 @@ def build_components(
     def pack(chunk: tuple[int, int]) -> bool:
         projected = project(rows[tree.tree_order[slice(*chunk)]], basis, metric, 1)
         if projected is not None:
-            store.pack_codes(projected, chunk[0], 1)
+            store.pack_codes(projected, chunk[0])
         return projected is not None
 
     chunks = split(len(rows), 1 + rows.nbytes // CHUNK_BYTES, kernels.ROW_MULTIPLE)

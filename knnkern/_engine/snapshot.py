@@ -15,6 +15,7 @@ from knnkern._engine.neighbors import Nearest
 from knnkern._engine.planning import Plan
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings, build_segments, one_off_segments
+from knnkern._engine.threads import resolve_threads
 from knnkern._engine.validation import (
     check_k,
     name_bad_value,
@@ -72,7 +73,7 @@ class Snapshot:
     ) -> Any:
         """`find` with no other option. A small call goes straight to the kernels, with the plan
         of the last one of its size."""
-        n_queries, segments = len(queries), self.segments
+        n_queries, segments, n_threads = len(queries), self.segments, self.settings.n_threads
         if radii is None and (type(k) is not int or not 0 < k <= self.shape[0]):
             k = check_k(k, self.shape[0])
         size = (n_queries, k if radii is None and k else searching.TYPICAL_IN_RADIUS)
@@ -85,10 +86,12 @@ class Snapshot:
         ):
             return self.find(Request(queries, k, radii))
         self._queries_seen += n_queries
-        if (plan := self._plans.get(size)) is None:
+        plan = self._plans.get(size)
+        if not plan or (plan.n_threads > 1 and plan.n_threads > resolve_threads(n_threads)):
             plan = planning.plan(segments, self.settings, *size)
-            if len(self._plans) < MAX_KEPT_PLANS:
-                self._plans[size] = plan
+            if len(self._plans) >= MAX_KEPT_PLANS:
+                self._plans = {}
+            self._plans[size] = plan
         try:
             return self._in_range(_kernels.active.Search(segments, queries, k, radii).run(*plan))
         except _kernels.active.BadValue:

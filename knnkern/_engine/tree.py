@@ -43,7 +43,7 @@ def tree_pays(rows: NDArray[Any], metric: Metric, n_queries: int) -> bool:
     planting = costs.plant(n_rows, n_features)
     if n_features > SURE_COLUMNS:
         planting += 2 * costs.plant(min(n_rows, TRIAL_ROWS), n_features)
-    budget = (scan - planting) / max(n_queries, 1)
+    budget = (scan - planting) / n_queries
     if budget < costs.walk(_kernels.active.TREE_LEAF_ROWS * min(n_features, 6), n_features):
         return False
     if n_features <= SURE_COLUMNS:

@@ -1,4 +1,4 @@
-"""The one thread pool. Helpers are Python threads that do compiled work without the GIL.
+"""The one thread pool. Its helpers do compiled work without the GIL.
 
 Waking a thread takes as long as a small search does, so a helper looks for more work for a
 moment before it sleeps. A caller never waits for a helper that has not started.
@@ -7,12 +7,12 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from cpython.pythread cimport (
     NOWAIT_LOCK, WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_free_lock,
-    PyThread_release_lock, PyThread_type_lock,
+    PyThread_release_lock, PyThread_start_new_thread, PyThread_type_lock,
 )
 from cpython.time cimport monotonic
 
 import os
-import threading
+from sys import is_finalizing
 
 cdef extern from "Python.h" nogil:
     int PyThread_acquire_lock_timed(PyThread_type_lock, long long microseconds, int interruptible)
@@ -21,6 +21,7 @@ cdef extern from "Python.h" nogil:
 cdef enum:
     # Fresh pages cost more than a small search does, so a seat keeps this much scratch.
     MAX_SPARE_BYTES = 8 << 20
+    MAX_STOCKED_SEATS = 32
 
 # Long enough to bridge the Python between a build and a search, or between two calls.
 cdef double SECONDS_AWAKE = 250e-6
@@ -32,42 +33,49 @@ cdef struct Job:
     Py_ssize_t next, total, unit, longest
     int n_threads
     bint cancelled
-    PyThread_type_lock lock  # NULL while the caller is alone
+    # These three are NULL unless there may be helpers.
+    PyThread_type_lock lock
+    void* team  # a list
+    void* errors  # another
 
 
 cdef class Helper:
     cdef PyThread_type_lock offered, finished  # each is released to send that news
     cdef Seat* seat
-    cdef list errors  # the job's
 
     def __cinit__(self):
         self.offered, self.finished = new_lock(), new_lock()
         PyThread_acquire_lock(self.offered, WAIT_LOCK)
         PyThread_acquire_lock(self.finished, WAIT_LOCK)
 
-    def serve(self):
-        while True:
-            try:
-                with nogil:
-                    while True:
-                        acquire(self.offered)
-                        work(self.seat)
-                        PyThread_release_lock(self.finished)
-            except BaseException as error:
-                fail(self.seat.job, self.errors, error)
-            PyThread_release_lock(self.finished)
+
+cdef void serve(void* argument) noexcept with gil:
+    cdef Helper helper = <Helper>argument
+    while True:
+        try:
+            with nogil:
+                while True:
+                    acquire(helper.offered)
+                    work(helper.seat)
+                    PyThread_release_lock(helper.finished)
+        except BaseException as error:
+            fail(helper.seat.job, error)
+        PyThread_release_lock(helper.finished)
 
 
-# The GIL guards these three.
-cdef list idle_helpers = []
-cdef int n_helpers = 0
+# The GIL guards these.
+cdef list helpers = [], idle_helpers = []
 cdef Seat* spare_seats = NULL
+cdef int n_spare_seats = 0
+
+
+def count_helpers():
+    return len(helpers)
 
 
 def _forget_helpers():
     """A forked child inherits the pool's records but none of its threads."""
-    global n_helpers
-    n_helpers = 0
+    helpers.clear()
     idle_helpers.clear()
 
 
@@ -122,6 +130,8 @@ cdef int poll(Seat* seat) except -1 nogil:
             PyErr_CheckSignals()
             if seat.job.cancelled:
                 raise InterruptedError("another thread of this call failed")
+            if seat.job.team and seat.job.next < seat.job.total:
+                recruit(seat.job)  # those that another call has finished with
     return 0
 
 
@@ -144,16 +154,16 @@ cdef int work(Seat* seat) except -1 nogil:
         poll(seat)
 
 
-cdef void fail(Job* job, list errors, error) noexcept:
+cdef void fail(Job* job, error) noexcept:
     job.cancelled = True
-    errors.append(error)
+    (<list>job.errors).append(error)
 
 
 cdef Seat* take_seat(Job* job, int number) except NULL:
-    global spare_seats
+    global spare_seats, n_spare_seats
     cdef Seat* seat = spare_seats
     if seat:
-        spare_seats = seat.next_spare
+        spare_seats, n_spare_seats = seat.next_spare, n_spare_seats - 1
     else:
         seat = <Seat*>PyMem_RawCalloc(1, sizeof(Seat))
         if seat == NULL:
@@ -173,8 +183,9 @@ cdef void trim(Seat* seat, Py_ssize_t allowed) noexcept:
 
 
 cdef void return_seat(Seat* seat) noexcept:
-    global spare_seats
-    trim(seat, MAX_SPARE_BYTES)
+    global spare_seats, n_spare_seats
+    n_spare_seats += 1
+    trim(seat, MAX_SPARE_BYTES if n_spare_seats <= MAX_STOCKED_SEATS else 0)
     seat.next_spare, spare_seats = spare_seats, seat
 
 
@@ -187,15 +198,25 @@ def release_scratch():
 
 
 cdef int hire(int n_wanted) except -1:
-    global n_helpers
-    while n_helpers < n_wanted:
+    # The threading module's threads are greenlets under gevent, and must not block.
+    while len(helpers) < n_wanted:
         helper = Helper()
-        try:
-            threading.Thread(target=helper.serve, name="knnkern", daemon=True).start()
-        except RuntimeError:  # at a limit on threads, or at exit: the caller can do it all
+        helpers.append(helper)
+        if PyThread_start_new_thread(serve, <void*>helper) == -1:
+            helpers.pop()  # at a limit on threads; the caller can do it all
             break
-        n_helpers += 1
         idle_helpers.append(helper)
+    return 0
+
+
+cdef int recruit(Job* job) except -1:
+    cdef list team = <list>job.team
+    cdef Helper helper
+    while idle_helpers and len(team) < job.n_threads - 1:
+        helper = idle_helpers[len(idle_helpers) - 1]
+        helper.seat = take_seat(job, len(team) + 1)
+        team.append(idle_helpers.pop())
+        PyThread_release_lock(helper.offered)
     return 0
 
 
@@ -215,27 +236,22 @@ cdef int work_with_helpers(Seat* seat) except -1:
     cdef list team = [], errors = []
     cdef Helper helper
     hire(job.n_threads - 1)
-    job.lock = new_lock()
+    job.lock, job.team, job.errors = new_lock(), <void*>team, <void*>errors
     try:
-        while idle_helpers and len(team) < job.n_threads - 1:
-            helper = idle_helpers.pop()
-            helper.seat, helper.errors = take_seat(job, len(team) + 1), errors
-            team.append(helper)
-            PyThread_release_lock(helper.offered)
+        recruit(job)
         with nogil:
             work(seat)
     except BaseException as error:
-        fail(job, errors, error)
+        fail(job, error)
     while team:
         helper = team[len(team) - 1]
         try:
             with nogil:
                 wait_for(helper, seat)
         except BaseException as error:
-            fail(job, errors, error)
+            fail(job, error)
         else:
             return_seat(helper.seat)
-            helper.errors = None
             idle_helpers.append(team.pop())
     PyThread_free_lock(job.lock)
     if errors:
@@ -252,10 +268,11 @@ cdef int share(
     The first error, Ctrl-C included, ends the other threads' work and is raised.
     """
     n_threads = <int>min(<Py_ssize_t>n_threads, (total + unit - 1) // unit)
-    cdef Job job = Job(task, context, 0, total, unit, longest, n_threads, False, NULL)
+    cdef Job job = Job(task, context, 0, total, unit, longest, n_threads, False, NULL, NULL, NULL)
     cdef Seat* seat = take_seat(&job, 0)
     try:
-        if n_threads > 1:
+        # While the interpreter exits, a helper that asked for the GIL would never come back.
+        if n_threads > 1 and not is_finalizing():
             return work_with_helpers(seat)
         with nogil:
             return work(seat)

@@ -55,9 +55,6 @@ cdef extern from "<immintrin.h>" nogil:
     unsigned _mm512_cmp_pd_mask(vf64, vf64, int)
     vf32 _mm512_maskz_mov_ps(unsigned, vf32)
     vf64 _mm512_maskz_mov_pd(unsigned, vf64)
-    vf64 _mm512_shuffle_f64x2(vf64, vf64, int)
-    vf64 _mm512_unpackhi_pd(vf64, vf64)
-    double _mm512_cvtsd_f64(vf64)
     vf64 _mm512_cvtps_pd(__m256)
     __m256 _mm512_cvtpd_ps(vf64)
     __m128i _mm512_cvtepi32_epi8(__m512i)
@@ -132,11 +129,6 @@ cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil
     )
     out[0] = <vi32>_mm512_permutex2var_epi32(<__m512i>a, <__m512i>low, <__m512i>b)
     out[1] = <vi32>_mm512_permutex2var_epi32(<__m512i>a, <__m512i>(low + splat_i32(8)), <__m512i>b)
-
-cdef inline double fold_f64(vf64 a) noexcept nogil:
-    a += _mm512_shuffle_f64x2(a, a, 0b01001110)
-    a += _mm512_shuffle_f64x2(a, a, 0b10110001)
-    return _mm512_cvtsd_f64(a + _mm512_unpackhi_pd(a, a))
 
 cdef inline vf64 widen_u8(uint64_t word) noexcept nogil:
     return _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(_mm_cvtsi64_si128(word)))

@@ -33,7 +33,6 @@ cdef extern from "<arm_neon.h>" nogil:
     vf64 abs_f64 "vabsq_f64"(vf64)
     vf32 sqrt_f32 "vsqrtq_f32"(vf32)
     vf64 sqrt_f64 "vsqrtq_f64"(vf64)
-    double fold_f64 "vaddvq_f64"(vf64)
 
     vi32 vdotq_s32(vi32, int8x16_t, int8x16_t)
     uint32x4_t vdotq_u32(uint32x4_t, uint8x16_t, uint8x16_t)

@@ -127,11 +127,6 @@ cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil
     out[0], out[1] = a, b
 
 
-cdef inline double fold_f64(vf64 a) noexcept nogil:
-    """Add the upper half of the lanes to the lower until one is left."""
-    return a
-
-
 cdef inline vf32 narrow_f64(vf64 a, vf64 b) noexcept nogil:
     """a's lanes, then b's, rounded to float32, for as many as fit."""
     return <float>a

@@ -57,7 +57,6 @@ cdef extern from "<immintrin.h>" nogil:
     vf32 _mm256_unpackhi_ps(vf32, vf32)
     vf64 _mm256_unpacklo_pd(vf64, vf64)
     vf64 _mm256_unpackhi_pd(vf64, vf64)
-    double _mm256_cvtsd_f64(vf64)
     vf64 _mm256_cvtps_pd(__m128)
     __m128 _mm256_cvtpd_ps(vf64)
     vf32 _mm256_set_m128(__m128, __m128)
@@ -135,10 +134,6 @@ cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil
         high = <vf64>_mm256_unpackhi_ps(<vf32>a, <vf32>b)
     out[0] = <vi32>_mm256_permute2f128_pd(low, high, 0x20)
     out[1] = <vi32>_mm256_permute2f128_pd(low, high, 0x31)
-
-cdef inline double fold_f64(vf64 a) noexcept nogil:
-    a += _mm256_permute2f128_pd(a, a, 1)
-    return _mm256_cvtsd_f64(a + _mm256_unpackhi_pd(a, a))
 
 cdef inline vf64 widen_u8(uint64_t word) noexcept nogil:
     return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(<int>word)))

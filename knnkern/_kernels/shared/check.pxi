@@ -5,13 +5,16 @@ class BadValue(ValueError):
     """A value is NaN, infinite or out of range. The caller finds out where."""
 
 
+cdef int refuse_value() except -1 with gil:
+    raise BadValue("a value is NaN, infinite or out of range")
+
+
 cdef int check_row(const Rows* rows, Py_ssize_t row, double* scratch) except -1 nogil:
     cdef const double* cells = as_doubles(rows, row, scratch)
     cdef Py_ssize_t j
     for j in range(rows.n_features):
         if not fabs(cells[j]) <= rows.largest:
-            with gil:
-                raise BadValue("a value is NaN, infinite or out of range")
+            refuse_value()
     return 0
 
 

@@ -57,7 +57,7 @@ cdef inline void insert(Neighbors items, Py_ssize_t place) noexcept nogil:
     put_neighbor(items, place, item)
 
 
-cdef inline bint make_keys(double* values, Py_ssize_t n, int place_bits, vi32* keys) noexcept nogil:
+cdef inline int make_keys(double* values, Py_ssize_t n, int place_bits, vi32* keys) except -1 nogil:
     """Pads `values` to a whole vector. Return False if they are all equal."""
     cdef Py_ssize_t i, n_vectors = (n + LANES - 1) // LANES
     cdef int pair = LANES // WIDE_LANES, n_binades = (1 << BINADE_BITS) - 1
@@ -72,6 +72,8 @@ cdef inline bint make_keys(double* values, Py_ssize_t n, int place_bits, vi32* k
     cdef double span = lane(most - least, 0), stretch = MAGNIFY if span < TINY_SUM else 1
     if span == 0:
         return False
+    if not span < INFINITY:  # rows that an index refers to were edited
+        refuse_value()
     cdef double scale = (1LL << n_binades) / (span * stretch)
     cdef vf32 one = splat_f32(1)
     cdef vi32 coarse, places = lane_numbers()
@@ -146,10 +148,15 @@ cdef inline Py_ssize_t vectors_to_sort(Py_ssize_t n) noexcept nogil:
     return n_vectors
 
 
-cdef inline void order_keys(vi32* keys, Py_ssize_t n, int32_t* out) noexcept nogil:
-    """Sort n distinct keys, which have room for one more than `vectors_to_sort`."""
+cdef inline Py_ssize_t key_bytes(Py_ssize_t n) noexcept nogil:
+    return (2 * vectors_to_sort(n) + 1) * sizeof(vi32)
+
+
+cdef inline const int32_t* order_keys(vi32* keys, Py_ssize_t n) noexcept nogil:
+    """Sort n distinct keys within their `key_bytes`, and return where they then are."""
     cdef Py_ssize_t i, place, n_vectors = vectors_to_sort(n), shift = lowest_bit(n_vectors)
     cdef const int32_t* each = <int32_t*>keys
+    cdef int32_t* out = <int32_t*>(keys + n_vectors + 1)
     cdef vi32 is_spare = (splat_i32(<int32_t>(n % LANES) - 1) - lane_numbers()) >> 31
     keys[n // LANES] = keys[n // LANES] & ~is_spare | splat_i32(INT32_MAX) & is_spare
     for i in range((n + LANES - 1) // LANES, n_vectors):
@@ -158,10 +165,11 @@ cdef inline void order_keys(vi32* keys, Py_ssize_t n, int32_t* out) noexcept nog
         for i in range(n):
             place = count_ones(at_most_i32(keys[0], each[i]))
             out[place + count_ones(at_most_i32(keys[1], each[i])) - 1] = each[i]
-        return
+        return out
     sort_keys(keys, n_vectors)
     for i in range(n):
         out[i] = each[(i & (n_vectors - 1)) * LANES + (i >> shift)]
+    return out
 
 
 cdef int compare_neighbors(const void* a, const void* b) noexcept nogil:
@@ -183,7 +191,7 @@ cdef int sort_neighbors(
     Neighbors items, Py_ssize_t n, Py_ssize_t k, Buffer* scratch
 ) except -1 nogil:
     """Put the first k in order, and leave the other places spoilt."""
-    cdef Py_ssize_t i, place, n_vectors = vectors_to_sort(n)
+    cdef Py_ssize_t i, place
     cdef int unsorted = 0
     if n <= INSERTION_ITEMS:
         for i in range(1, n):
@@ -191,13 +199,10 @@ cdef int sort_neighbors(
         return 0
     if n > MAX_KEYED_ITEMS:
         return sort_plainly(items, n, scratch)
-    cdef int place_bits = lowest_bit(n_vectors * LANES)
-    cdef char* memory = <char*>reserve(
-        scratch, neighbors_bytes(n) + (2 * n_vectors + 1) * sizeof(vi32)
-    )
+    cdef int place_bits = lowest_bit(vectors_to_sort(n) * LANES)
+    cdef char* memory = <char*>reserve(scratch, neighbors_bytes(n) + key_bytes(n))
     cdef Neighbors before = neighbors_in(memory, n)
     cdef vi32* keys = <vi32*>(memory + neighbors_bytes(n))
-    cdef int32_t* in_order = <int32_t*>(keys + n_vectors + 1)
     copy_neighbors(before, items, n)
     if not make_keys(before.distances, n, place_bits, keys):
         for i in range(n):
@@ -205,7 +210,7 @@ cdef int sort_neighbors(
         if not make_keys(before.distances, n, place_bits, keys):
             return 0
         memcpy(before.distances, items.distances, n * sizeof(double))
-    order_keys(keys, n, in_order)
+    cdef const int32_t* in_order = order_keys(keys, n)
     # Only the run of the k-th can still hold any of the first k.
     for i in range(k, n):
         if (in_order[i] ^ in_order[k - 1]) >> place_bits:

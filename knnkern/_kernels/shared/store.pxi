@@ -68,6 +68,10 @@ cdef int fit_screens(
     return 0
 
 
+cdef inline void widen_tallies(Screen* whole, const Screen* part) noexcept nogil:
+    whole.residual, whole.reach = max(whole.residual, part.residual), max(whole.reach, part.reach)
+
+
 cdef int pack_rows(
     Shelf* shelf, const Rows* rows, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, Seat* seat
 ) except -1 nogil:
@@ -83,7 +87,7 @@ cdef int pack_rows(
         <int32_t*>shelf.biases + first if shelf.biases else NULL, NULL, seat.buffers,
     )
     enter(seat)
-    shared.residual, shared.reach = max(shared.residual, s.residual), max(shared.reach, s.reach)
+    widen_tallies(shared, &s)
     leave(seat)
     return 0
 
@@ -178,10 +182,13 @@ cdef class Store:
         cdef Chore job = Chore(&self.shelf, describe(source), 0, 0, NULL)
         self.go_through(fill_rows, &job, n_threads)
 
-    def pack_codes(self, cnp.ndarray source, Py_ssize_t first, int n_threads):
+    def pack_codes(self, cnp.ndarray source, Py_ssize_t first):
         """Pack `source` in place of the rows from `first` on, a multiple of ROW_MULTIPLE."""
-        cdef Chore job = Chore(&self.shelf, describe(source), first, 0, NULL)
-        self.go_through(pack_source, &job, n_threads)
+        # Several calls may run at once, so each tallies on a copy, and merges under the GIL.
+        cdef Shelf own = self.shelf
+        cdef Chore job = Chore(&own, describe(source), first, 0, NULL)
+        self.go_through(pack_source, &job, 1)
+        widen_tallies(&self.shelf.screens[<int>BYTES], &own.screens[<int>BYTES])
 
     def plant(self, int n_threads):
         cdef Shelf* shelf = &self.shelf

@@ -175,4 +175,5 @@ cdef inline double rough_squares(const operand* x, Py_ssize_t n) noexcept nogil:
         for i in range(4):
             sums[i] = add_term(x, OWN_SQUARES, sums[i], NULL, load(x + j + i * WIDE_LANES))
         j += 4 * WIDE_LANES
-    return fold_f64((sums[0] + sums[1]) + (sums[2] + sums[3])) + own_squares(x + j, n - j)
+    sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3])
+    return lane(fold_lanes(&sums[0], 1, 1, False), 0) + own_squares(x + j, n - j)

@@ -89,7 +89,7 @@ cdef inline float highest(
 
 cdef int order_twins(const Records* records, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
     """If records with equal codes come from equal rows, put their numbers in order."""
-    cdef Py_ssize_t i, n = stop - start, n_vectors = vectors_to_sort(n)
+    cdef Py_ssize_t i, n = stop - start
     cdef const Rows* rows = records.rows
     cdef const char* first = row_at(rows, record_row(records, start)[0])
     as_measured(records.ruler, rows, record_row(records, start)[0], records.ruler.query)
@@ -100,13 +100,10 @@ cdef int order_twins(const Records* records, Py_ssize_t start, Py_ssize_t stop) 
             ) or is_twin(records.ruler, rows, record_row(records, i)[0])
         ):
             return False
-    cdef vi32* keys = <vi32*>reserve(
-        &records.seat.buffers[SORT_BUFFER], (2 * n_vectors + 1) * sizeof(vi32)
-    )
-    cdef int32_t* in_order = <int32_t*>(keys + n_vectors + 1)
+    cdef vi32* keys = <vi32*>reserve(&records.seat.buffers[SORT_BUFFER], key_bytes(n))
     for i in range(n):
         (<int32_t*>keys)[i] = record_row(records, start + i)[0]
-    order_keys(keys, n, in_order)
+    cdef const int32_t* in_order = order_keys(keys, n)
     for i in range(n):
         record_row(records, start + i)[0] = in_order[i]
     return True
