@@ -245,7 +245,7 @@ def test_progress(capsys, route):
 
 @pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
 def test_rows_past_one_segments_numbers(monkeypatch, algorithm):
-    monkeypatch.setattr("knnkern._engine.segments.MAX_ROWS", 400)
+    monkeypatch.setattr("knnkern._engine.building.MAX_ROWS", 400)
     data, queries = hostile.make(13, "normal", (1000, 5), 30)
     expected = oracle.search(queries, data, 450)
     index = knnkern.Index(data, algorithm=algorithm)

@@ -10,7 +10,7 @@ from tests.routes import METRICS
 KINDS = [("offset", "f8"), ("clusters", "f4"), ("sparse", "f4"), ("bytes", "u1"), ("bytes", "f8")]
 
 
-@pytest.mark.parametrize(("metric", "p"), METRICS[:9])
+@pytest.mark.parametrize(("metric", "p"), [*METRICS, ("minkowski", 1.5), ("minkowski", 8)])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_one_input_meets_the_contract_and_is_symmetric(isa, dtype, metric, p):
     for seed, (kind, held_as) in enumerate(KINDS):
@@ -32,6 +32,16 @@ def test_long_sums_of_equal_terms(isa, dtype, metric):
     rows = np.repeat(levels, 9001, axis=1).astype(dtype)
     found = knnkern.pairwise_distances(rows[:3], rows, metric, dtype=dtype)
     assert_meets_contract(found, oracle.distances(rows[:3], rows, metric), rows[:3], rows, metric)
+
+
+@pytest.mark.parametrize("p", [1.5, 3, 8])
+@pytest.mark.parametrize("scale", [1e-30, 1e-4, 1, 1e4, 1e30])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_powers_over_several_stretches_and_beyond_the_range(isa, dtype, scale, p):
+    rows = (hostile.make(1, "normal", (70, 300), 0)[0] * scale).astype(np.float32)
+    found = knnkern.pairwise_distances(rows[:7], rows, "minkowski", p, dtype)
+    expected = oracle.distances(rows[:7], rows, "minkowski", p)
+    assert_meets_contract(found, expected, rows[:7], rows, "minkowski")
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

@@ -158,7 +158,7 @@ def test_one_search_a_fold(monkeypatch, X, scoring, cv, n_searches):
             return super().search(queries, k, **options)
 
     monkeypatch.setattr("knnkern.selection.folds.Index", Watched)
-    monkeypatch.setattr("knnkern.estimators._base.Index", Watched)
+    monkeypatch.setattr("knnkern.estimators._base.PatientIndex", Watched)
     select_k(X, LABELS, KS, cv, scoring=scoring)
     assert asked == [max(KS)] * n_searches
 

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern._engine import components, costs, searching
+from knnkern._engine.building import equip, wants_codes, wants_tree
 from knnkern._engine.searching import Request
-from knnkern._engine.segments import Segment, Settings, equip, wants_codes, wants_tree
+from knnkern._engine.segments import Segment, Settings
 from knnkern._engine.tree import rows_visited
 from knnkern._engine.validation import MAX_MAGNITUDE
 

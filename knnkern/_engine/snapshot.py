@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from knnkern import _kernels
 from knnkern._engine import costs, planning, searching
 from knnkern._engine.adapting import faster_form, first_trial
+from knnkern._engine.building import build_segments, one_off_segments
 from knnkern._engine.chunks import check_all
 from knnkern._engine.memory import is_read_only_map, memory_map_of
 from knnkern._engine.neighbors import Nearest
 from knnkern._engine.planning import Plan
 from knnkern._engine.searching import Request
-from knnkern._engine.segments import Segment, Settings, build_segments, one_off_segments
+from knnkern._engine.segments import Segment, Settings
 from knnkern._engine.threads import resolve_threads
 from knnkern._engine.validation import (
     check_k,

@@ -9,24 +9,27 @@ cdef enum:
 
 cdef extern from "<immintrin.h>" nogil:
     __m256i _mm256_maddubs_epi16(__m256i, __m256i)
+    __m256i _mm256_slli_epi16(__m256i, int)
+    __m256i _mm256_srai_epi16(__m256i, int)
     __m256i _mm256_add_epi16(__m256i, __m256i)
 
 
-cdef inline vi32 add_pairs(vi32 total, __m256i shorts) noexcept nogil:
-    return total + <vi32>_mm256_madd_epi16(shorts, <__m256i>splat_i32(0x00010001))
-
 cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
-    # maddubs saturates on two full products, so give it one at a time.
-    cdef vi32 even = rows & splat_i32(0x00FF00FF)
-    total = add_pairs(total, _mm256_maddubs_epi16(<__m256i>even, <__m256i>query))
-    return add_pairs(total, _mm256_maddubs_epi16(<__m256i>(rows ^ even), <__m256i>query))
+    # maddubs saturates on two full products, so widen both sides. The tile shares that work.
+    cdef __m256i even_rows = <__m256i>(rows & splat_i32(0x00FF00FF))
+    cdef __m256i even_query = _mm256_srai_epi16(_mm256_slli_epi16(<__m256i>query, 8), 8)
+    total += <vi32>_mm256_madd_epi16(even_rows, even_query)
+    return total + <vi32>_mm256_madd_epi16(
+        _mm256_srli_epi16(<__m256i>rows, 8), _mm256_srai_epi16(<__m256i>query, 8)
+    )
 
 cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noexcept nogil:
     # Four products of 7-bit codes fit in 16 bits: 4 * 127 * 64 < 2**15.
-    return add_pairs(total, _mm256_add_epi16(
+    cdef __m256i shorts = _mm256_add_epi16(
         _mm256_maddubs_epi16(<__m256i>r0, <__m256i>q0),
         _mm256_maddubs_epi16(<__m256i>r1, <__m256i>q1),
-    ))
+    )
+    return total + <vi32>_mm256_madd_epi16(shorts, <__m256i>splat_i32(0x00010001))
 
 
 include "unmasked.pxi"

@@ -145,7 +145,7 @@ cdef inline int finish_floats(
     cdef bint direct = as_is and n == TILE_STRIPS * width
     cdef floats* out = <floats*>entry_at(f, query, first) if direct else scores
     cdef floats score
-    if metric == EUCLIDEAN or metric == SQEUCLIDEAN:
+    if metric == EUCLIDEAN or metric == SQEUCLIDEAN or metric == MINKOWSKI:
         smallest = SMALLEST_SAFE_SUM[<int>f.screen.precision]
     for i in range(TILE_STRIPS):
         score = scores[i]
@@ -158,6 +158,11 @@ cdef inline int finish_floats(
                 good &= ~at_most_f32(score, 1e-38) | at_most_f32(score, 0)
         unsafe |= (good ^ ((1 << width) - 1)) << (i * width)
         out[i] = finish_lanes(metric, score, f.ruler.n_features)
+    for i in range(n if metric == MINKOWSKI else 0):
+        if floats is vf32:
+            (<float*>out)[i] = powf((<float*>out)[i], <float>(1 / f.ruler.p))
+        else:
+            (<double*>out)[i] = pow((<double*>out)[i], 1 / f.ruler.p)
     doubtful = (doubtful | unsafe) & first_lanes(n)
     if not direct and as_is:
         memcpy(entry_at(f, query, first), scores, n * f.out.itemsize)
@@ -257,6 +262,8 @@ cdef int fill_by_tiles(
         s.lowest, s.highest = -INFINITY, INFINITY
     memset(&f.tile, 0, sizeof(Tile))
     f.tile.keep_all = True
+    if f.ruler.metric == MINKOWSKI:
+        s.norm, f.tile.n_halves = POWERS, <int>(2 * f.ruler.p)
     cdef Py_ssize_t code_bytes = query_stride(s)
     cdef Py_ssize_t batch = min(stop - start, max(1, min(2048, MATRIX_BYTES // code_bytes)))
     cdef Py_ssize_t stretch_bytes = min(s.n_words, STRETCH_WORDS[<int>precision]) * s.word_bytes
@@ -328,7 +335,8 @@ cdef int fill_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* se
     f.aimed_at = -1
     prepare_ruler(&f.ruler, job.metric, job.p, width, &f.buffers[RULER_BUFFER])
     if (
-        job.metric == MINKOWSKI or job.queries.n < QUERIES_TO_PACK
+        (job.metric == MINKOWSKI and not (job.p > 1 and is_quick(job.p)))
+        or job.queries.n < QUERIES_TO_PACK
         or width * PANEL_ROWS * sizeof(float) > MATRIX_BYTES
     ):
         return fill_directly(&f, start, stop, first, last)
@@ -345,7 +353,7 @@ def fill_matrix(
     cdef bint by_angle = metric == COSINE or metric == INNER_PRODUCT
     if metric == INNER_PRODUCT and holds_bytes(&job.queries) and holds_bytes(&job.rows):
         job.precision = BYTES
-    elif holds(&job.queries, U8) and holds(&job.rows, U8) and not by_angle:
+    elif holds(&job.queries, U8) and holds(&job.rows, U8) and not by_angle and metric != MINKOWSKI:
         job.precision = BYTES
     elif job.out.dtype == F32 and (
         by_angle or (fits_float32(&job.queries) and fits_float32(&job.rows))

@@ -1,4 +1,4 @@
-# Minkowski's powers of numbers in [0, 1]. The C library's `pow` defines them, and is slow.
+# Minkowski's powers. The C library's `pow` defines them, and is slow.
 
 cdef enum:
     MAX_QUICK_POWER = 8
@@ -40,6 +40,19 @@ cdef bint powers_exceed_one(
     return not at_most_f32(total, <float>(1 + (n_vectors * WIDE_LANES + 16) * FLT_EPSILON)) & 1
 
 
+cdef inline bint is_quick(double p) noexcept nogil:
+    """Whether the power is a few products and at most one square root."""
+    return p <= MAX_QUICK_POWER and 2 * p == floor(2 * p)
+
+
+cdef inline floats rough_power(floats base, int n_halves) noexcept nogil:
+    cdef floats power = root(base) if n_halves & 1 else base
+    cdef int _turn
+    for _turn in range((n_halves - 1) >> 1):
+        power *= base
+    return power
+
+
 cdef inline vf64 product_error(vf64 a, vf64 b, vf64 product) noexcept nogil:
     if LANES == 1:
         return splat_f64(fma(lane(a, 0), lane(b, 0), -lane(product, 0)))
@@ -67,7 +80,7 @@ cdef double sum_of_powers(double* bases, Py_ssize_t n, double p) noexcept nogil:
     cdef double[64] before
     cdef Py_ssize_t i, length, start = 0
     cdef uint64_t doubtful
-    cdef bint quick = p <= MAX_QUICK_POWER and 2 * p == floor(2 * p)
+    cdef bint quick = is_quick(p)
     while start < n:
         length = min(64, n - start)
         doubtful = 0 if quick else first_lanes(length)

@@ -2,7 +2,8 @@
 
 cdef enum:
     # Below these sizes, the rows that 7-bit codes let through cost more than the tile saves.
-    NARROW_MIN_ROWS = 8192
+    NARROW_MIN_ROWS = 512
+    NARROW_MIN_BYTE_ROWS = 8192  # their 8-bit codes need no verifying at all
     NARROW_MIN_COLUMNS = 33
 
 cdef struct Shelf:
@@ -45,7 +46,7 @@ cdef int fit_screens(
     cdef double scale = 1
     cdef bint only_bytes = rows.dtype == U8 and shelf.metric != COSINE
     cdef bint narrow = NARROW_DOT_PAYS and n >= NARROW_MIN_COLUMNS
-    narrow &= shelf.rows.n >= NARROW_MIN_ROWS
+    narrow &= shelf.rows.n >= (NARROW_MIN_BYTE_ROWS if only_bytes else NARROW_MIN_ROWS)
     prepare(shelf, &ruler, seat)
     screens[0] = plan_screen(&ruler, BYTES, narrow, centres, 1)
     if screens[0].narrow or not only_bytes:

@@ -34,6 +34,7 @@ cdef struct Tile:
     const char* strips
     const int32_t* biases  # added to dot products' scores, or NULL
     Py_ssize_t n_words
+    int n_halves  # of the power, for POWERS
 
 
 cdef inline Limit tile_limit(const Screen* s, double limit) noexcept nogil:
@@ -51,7 +52,9 @@ cdef inline int32_t whole_limit(double limit) noexcept nogil:
     return <int32_t>floor(max(<double>INT32_MIN, min(limit, <double>INT32_MAX)))
 
 
-cdef inline lanes step(Norm norm, lanes total, lanes rows, lanes query) noexcept nogil:
+cdef inline lanes step(
+    Norm norm, int n_halves, lanes total, lanes rows, lanes query
+) noexcept nogil:
     if lanes is vi32:
         return dot(total, rows, query)
     elif lanes is vu64:
@@ -65,6 +68,8 @@ cdef inline lanes step(Norm norm, lanes total, lanes rows, lanes query) noexcept
             return maximum(total, magnitude(rows - query))
         if norm == PRODUCTS:
             return multiply_add(rows, query, total)
+        if norm == POWERS:
+            return total + rough_power(magnitude(rows - query), n_halves)
         return total + unequal(rows, query)
 
 
@@ -102,7 +107,7 @@ cdef inline void accumulate(
                         following = broadcast(sums, tile.queries[q], j + 1)
                         sums[i] = narrow_dot(sums[i], rows[0], query, rows[1], following)
                         continue
-                sums[i] = step(norm, sums[i], rows[0], query)
+                sums[i] = step(norm, tile.n_halves, sums[i], rows[0], query)
         j += 1 + narrow
         if j >= tile.n_words:
             return
@@ -209,6 +214,8 @@ cdef Py_ssize_t sweep_with(
         else:
             if s.norm == SQUARES:
                 return sweep_shaped(kind, tile, s, panel, stop, SQUARES, False)
+            if s.norm == POWERS:
+                return sweep_shaped(kind, tile, s, panel, stop, POWERS, False)
             return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, False)
 
 

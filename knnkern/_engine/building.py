@@ -1,0 +1,158 @@
+"""Making rows into segments, with the codes or the tree that their queries will repay."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knnkern import _kernels
+from knnkern._engine import costs
+from knnkern._engine.memory import is_plain, memory_map_of
+from knnkern._engine.metrics import Metric
+from knnkern._engine.segments import Segment, Settings
+from knnkern._engine.threads import split
+from knnkern._engine.tree import SURE_COLUMNS, plant_tree, rows_visited, tree_pays
+
+# The kernels number a segment's rows in 32 bits.
+MAX_ROWS = 2**31 - 2**10
+# Fewer rows are measured directly, which keeps `add` of a single row cheap.
+MIN_SCREENED_ROWS = 48
+# So are rows that fewer queries will see, or with fewer pairs of cells to compare in all.
+MIN_QUERIES_TO_FIT, MIN_PAIRS_TO_FIT = 3, 2**15
+# For fewer queries, a one-off search packs as it goes.
+MIN_QUERIES_TO_KEEP_CODES = 192
+# But codes that fit the cache are cheap to keep, and then threads can share out the queries.
+MAX_CACHED_CELLS, MIN_QUERIES_TO_SHARE_CODES = 2**22, 12
+# A memory map gets codes or a tree only where those are small. Otherwise it is streamed in
+# slices, which stay in the page cache while all the queries see them.
+MAX_MAPPED_CODE_BYTES, MAX_MAPPED_TREE_BYTES, SLICE_BYTES = 2**26, 2**29, 2**29
+# A box that proved too small is fitted again, to this many cells.
+MAX_REFIT_CELLS = 2**27
+
+
+def wants_tree(rows: NDArray[Any], settings: Settings, copy: bool, n_queries: int) -> bool:
+    n_rows, n_features = rows.shape
+    if settings.algorithm != "auto" or n_rows < MIN_SCREENED_ROWS:
+        return n_rows > 0 and settings.algorithm == "kd_tree"
+    large = n_rows * (8 * n_features + 24) > MAX_MAPPED_TREE_BYTES
+    if large and not copy and memory_map_of(rows) is not None:
+        return False
+    return tree_pays(rows, settings.metric, n_queries)
+
+
+def build_segments(
+    rows: NDArray[Any],
+    indices: int | NDArray[np.int64],
+    settings: Settings,
+    copy: bool,
+    n_queries: int,
+) -> tuple[Segment, ...]:
+    """Make rows searchable, with what `n_queries` would repay.
+
+    `indices` are the rows' own, or the first of consecutive ones.
+    """
+    if len(rows) > MAX_ROWS:
+        return tuple(
+            segment
+            for part in _parts(rows, indices, -(-len(rows) // MAX_ROWS))
+            for segment in build_segments(*part, settings, copy, n_queries)
+        )
+    tree = wants_tree(rows, settings, copy, n_queries)
+    return _built_segments(rows, indices, settings, copy, n_queries, tree)
+
+
+def one_off_segments(rows: NDArray[Any], settings: Settings, n_queries: int) -> tuple[Segment, ...]:
+    """Segments for one search. With few queries, it packs as it goes or not at all."""
+    if len(rows) > MAX_ROWS:
+        return build_segments(rows, 0, settings, False, n_queries)
+    tree = wants_tree(rows, settings, False, n_queries)
+    small = rows.size <= MAX_CACHED_CELLS and n_queries >= MIN_QUERIES_TO_SHARE_CODES
+    if tree or small or n_queries >= MIN_QUERIES_TO_KEEP_CODES or _is_streamed(rows, False):
+        return _built_segments(rows, 0, settings, False, n_queries, tree)
+    return (Segment(_unpacked_store(rows, settings.metric, n_queries), 0, None, None, len(rows)),)
+
+
+def _parts(rows: NDArray[Any], indices: Any, n_parts: int) -> list[tuple[NDArray[Any], Any]]:
+    return [
+        (rows[start:stop], indices + start if isinstance(indices, int) else indices[start:stop])
+        for start, stop in split(len(rows), n_parts)
+    ]
+
+
+def _is_streamed(rows: NDArray[Any], copy: bool) -> bool:
+    return rows.size > MAX_MAPPED_CODE_BYTES and not copy and memory_map_of(rows) is not None
+
+
+def _built_segments(
+    source: NDArray[Any],
+    indices: int | NDArray[np.int64],
+    settings: Settings,
+    copy: bool,
+    n_queries: int,
+    tree: bool,
+) -> tuple[Segment, ...]:
+    kernels, metric = _kernels.active, settings.metric
+    if not tree and _is_streamed(source, copy):
+        return tuple(
+            _segment(_unpacked_store(rows, metric, costs.EXPECTED_QUERIES), its_indices, n_queries)
+            for rows, its_indices in _parts(source, indices, -(-source.nbytes // SLICE_BYTES))
+        )
+    n_threads = costs.threads_for(costs.pack(*source.shape), settings.n_threads)
+    rows = source
+    if copy or memory_map_of(source) is None:
+        rows = kernels.as_bytes_if_lossless(source, n_threads)
+        if rows is not source:
+            source = rows
+        elif copy or not is_plain(source):
+            rows = np.empty(source.shape, source.dtype.type)
+    store = kernels.Store(rows, metric.code, metric.p, True)
+    equip(store, source, settings, n_queries, tree, n_threads)
+    return (_segment(store, indices, n_queries),)
+
+
+def _repay_fitting(store: Any, n_queries: int) -> bool:
+    return n_queries >= MIN_QUERIES_TO_FIT and n_queries * store.rows.size >= MIN_PAIRS_TO_FIT
+
+
+def wants_codes(store: Any, settings: Settings, n_queries: int, tree: bool) -> bool:
+    n_rows, n_features = store.rows.shape
+    # Between a few columns and many, large batches can prefer the scan to the tree.
+    if tree and (settings.algorithm == "kd_tree" or n_features <= SURE_COLUMNS):
+        return False
+    return store.codes is None and n_rows >= MIN_SCREENED_ROWS and _repay_fitting(store, n_queries)
+
+
+def equip(
+    store: Any, source: NDArray[Any], settings: Settings, n_queries: int, tree: bool, n_threads: int
+) -> None:
+    """Fill a store's rows from `source`, and give it the codes and the tree that it lacks."""
+    rows, codes = store.rows, wants_codes(store, settings, n_queries, tree)
+    if store.codes is None:
+        if codes or tree:
+            store.fit(source)
+        if codes and rows.shape[1] <= _kernels.active.MAX_CODED_COLUMNS:
+            store.allocate_codes()
+        if codes or not tree or rows is not source:
+            store.fill(source, n_threads)
+        if codes and store.has_outliers:
+            store.fit(rows, MAX_REFIT_CELLS // rows.shape[1])
+            store.fill(rows, n_threads)
+    if tree:
+        plant_tree(store, settings.n_threads)
+
+
+def _segment(store: Any, indices: int | NDArray[np.int64], n_queries: int) -> Segment:
+    n_rows, visited = len(store.rows), rows_visited(store)
+    if isinstance(indices, int):
+        return Segment(store, indices, None, None, n_rows, visited, None, n_queries)
+    first = int(indices[0]) if n_rows else 0
+    scattered = np.array(indices) if n_rows and indices[-1] - first >= n_rows else None
+    return Segment(store, first, scattered, None, n_rows, visited, None, n_queries)
+
+
+def _unpacked_store(rows: NDArray[Any], metric: Metric, n_queries: int) -> Any:
+    """A store that reads nothing but a sample now; each search checks what it reads."""
+    store = _kernels.active.Store(rows, metric.code, metric.p)
+    if _repay_fitting(store, n_queries):
+        store.fit(rows, max(32, n_queries))  # the more queries, the more a good fit repays
+    return store
