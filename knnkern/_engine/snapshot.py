@@ -32,6 +32,8 @@ MERGE_RATIO = 4
 # A result of this many neighbours needs no look at the memory.
 MAX_SMALL_RESULT = 2**24
 MAX_KEPT_PLANS = 64
+# Fewer take less time to prepare than to come back to.
+MIN_CELLS_TO_DEFER = 2**14
 
 
 class Snapshot:
@@ -46,6 +48,8 @@ class Snapshot:
         """Build what `n_queries` would repay. More is built if more come."""
         rows = read_rows(data, "data", settings.metric.name)
         copy = copy and not is_read_only_map(rows)
+        if rows.size < MIN_CELLS_TO_DEFER:
+            n_queries = costs.EXPECTED_QUERIES
         return cls(_checked_segments(rows, 0, settings, copy, n_queries), len(rows), settings)
 
     @classmethod

@@ -5,7 +5,7 @@ cdef enum:
     MAX_PANEL_BYTES = 37 << 20
     # Packing a row costs about as much as measuring it for this many queries.
     QUERIES_TO_PACK = 3
-    # As VERIFY_COST_IN_ROWS, for principal components: the next screen has to be packed anew.
+    # As `verify_cost_in_rows`, for principal components: the next screen has to be packed anew.
     COMPONENT_COST_IN_ROWS = 4
 
 cpdef enum Route:
@@ -20,12 +20,13 @@ cdef int search_segment(
     cdef const Shelf* shelf = w.segment.shelf
     cdef int precision, coarsest = BYTES, finest = DOUBLES
     cdef Codes projections, codes = Codes(shelf.codes, shelf.biases, NULL, 0)
+    cdef double verify_cost = verify_cost_in_rows(shelf.rows.n_features)
     cdef bint resident, forced = route >= ONLY_BYTES
     w.aimed_at = -1
     if forced:
         coarsest = finest = <int>route - <int>ONLY_BYTES
     elif shelf.tree.order and route == PREFER_TREE and stop - start == shelf.rows.n:
-        w.patience = 1.0 / VERIFY_COST_IN_ROWS
+        w.patience = 1 / verify_cost
         n, coarsest = walk_tree(w, batch, n), DOUBLES
     elif w.components and w.segment == w.first_segment:
         # Its positions are not rows, so a query cannot give up on just a part of them.
@@ -45,7 +46,7 @@ cdef int search_segment(
         if packed_bytes(&shelf.screens[precision], 1) > MAX_PANEL_BYTES:
             continue
         # A finer screen is no help to Minkowski, whose bound is loose by nature.
-        w.patience = 1.0 / max(2, min(n, <Py_ssize_t>VERIFY_COST_IN_ROWS))
+        w.patience = 1 / max(2, min(<double>n, verify_cost))
         if precision == finest or w.ruler.metric == MINKOWSKI:
             w.patience = 2
         n = scan(w, &shelf.screens[precision], &codes if resident else NULL, batch, n, start, stop)

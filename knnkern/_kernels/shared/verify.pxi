@@ -5,9 +5,10 @@
 # guessing the limit from the keys. The guess is checked against the verified neighbours at the
 # end, and a query whose guess was too low is searched again.
 
-cdef enum:
-    # Verifying a row costs about as much as this many rows of the next, finer screen.
-    VERIFY_COST_IN_ROWS = 24
+
+cdef inline double verify_cost_in_rows(Py_ssize_t n_features) noexcept nogil:
+    """Verifying a row costs about as much as this many rows of the next, finer screen."""
+    return min(24, 10 + 1000.0 / n_features)
 
 
 cdef int verify(Worker* w, Query* q, const Rows* rows, Py_ssize_t n) except -1 nogil:
