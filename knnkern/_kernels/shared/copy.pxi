@@ -52,7 +52,7 @@ cdef inline void copy_cells(
 ) noexcept nogil:
     cdef Py_ssize_t i, j, width = rows.n_features
     cdef Py_ssize_t down = rows.row_stride, across = rows.column_stride
-    if fabs(down) < fabs(across) or width < 8:
+    if max(down, -down) < max(across, -across) or width < 8:
         for j in range(width):
             for i in range(n):
                 out[i * width + j] = (<const unsigned_cell*>(corner + i * down + j * across))[0]
