@@ -9,11 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from knnkern._engine import costs, storage
 from knnkern._engine.cuda.snapshot import CudaSnapshot
-from knnkern._engine.memory import check_fits
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.neighbors import Flat, Nearest
-from knnkern._engine.planning import NEIGHBOR_BYTES
-from knnkern._engine.searching import Request, check_result_fits, join
+from knnkern._engine.searching import Request, check_nearest_fit, check_result_fits, join
 from knnkern._engine.segments import Settings
 from knnkern._engine.snapshot import Snapshot
 from knnkern._engine.threads import check_threads
@@ -272,7 +270,10 @@ class Index:
 
 
 class PatientIndex(Index):
-    """An Index that builds nothing until queries repay it, for a `fit` that few may follow."""
+    """An Index that builds nothing until queries repay it, for a `fit` that few may follow.
+
+    Pickles of the course classes name this class, so it must keep its name and module.
+    """
 
     _expected_queries = 0
 
@@ -309,7 +310,7 @@ def _find(
         finds_self = own is not None and (allowed is None or bool(allowed[own].any()))
         among = ("other " if finds_self else "") + ("rows" if mask is None else "rows in the mask")
         k = check_k(k, max(0, n_allowed - finds_self), among=among)
-        check_fits(n_queries * k * NEIGHBOR_BYTES, "the result", "lower k, or search in pieces")
+        check_nearest_fit(n_queries, k)
     selective = n_allowed < SELECTIVE_SHARE * snapshot.shape[0]
 
     def find(advance: Any) -> Any:

@@ -24,7 +24,7 @@ def first_trial(segment: Segment) -> int:
 def faster_form(segment: Segment, settings: Settings, request: Request, n_queries: int) -> Segment:
     """The segment with codes, a tree or principal components, if so many queries repay them."""
     store, rows = segment.store, segment.rows
-    if segment.rows_visited or segment.components or not store.is_checked:
+    if segment.rows_visited or segment.components:
         return segment
     if n_queries > 2 * segment.planned_for:
         tree = wants_tree(rows, settings, False, n_queries)

@@ -12,6 +12,7 @@ from knnkern._engine.metrics import Metric
 from knnkern._engine.segments import Segment, Settings
 from knnkern._engine.threads import split
 from knnkern._engine.tree import SURE_COLUMNS, plant_tree, rows_visited, tree_pays
+from knnkern._engine.validation import name_bad_value
 
 # The kernels number a segment's rows in 32 bits.
 MAX_ROWS = 2**31 - 2**10
@@ -46,30 +47,28 @@ def build_segments(
     settings: Settings,
     copy: bool,
     n_queries: int,
+    once: bool = False,
 ) -> tuple[Segment, ...]:
-    """Make rows searchable, with what `n_queries` would repay.
+    """Make rows searchable, with what `n_queries` would repay, perhaps for just one search.
 
     `indices` are the rows' own, or the first of consecutive ones.
     """
-    if len(rows) > MAX_ROWS:
+    try:
+        if len(rows) <= MAX_ROWS:
+            return _built_segments(rows, indices, settings, copy, n_queries, once)
         return tuple(
             segment
             for part in _parts(rows, indices, -(-len(rows) // MAX_ROWS))
-            for segment in build_segments(*part, settings, copy, n_queries)
+            for segment in _built_segments(*part, settings, copy, n_queries, False)
         )
-    tree = wants_tree(rows, settings, copy, n_queries)
-    return _built_segments(rows, indices, settings, copy, n_queries, tree)
+    except _kernels.active.BadValue:
+        name_bad_value((rows, "data", 0))
 
 
-def one_off_segments(rows: NDArray[Any], settings: Settings, n_queries: int) -> tuple[Segment, ...]:
-    """Segments for one search. With few queries, it packs as it goes or not at all."""
-    if len(rows) > MAX_ROWS:
-        return build_segments(rows, 0, settings, False, n_queries)
-    tree = wants_tree(rows, settings, False, n_queries)
-    small = rows.size <= MAX_CACHED_CELLS and n_queries >= MIN_QUERIES_TO_SHARE_CODES
-    if tree or small or n_queries >= MIN_QUERIES_TO_KEEP_CODES or _is_streamed(rows, False):
-        return _built_segments(rows, 0, settings, False, n_queries, tree)
-    return (Segment(_unpacked_store(rows, settings.metric, n_queries), 0, None, None, len(rows)),)
+def _packs_as_it_goes(rows: NDArray[Any], n_queries: int) -> bool:
+    """Whether a one-off search has too few queries to keep codes for."""
+    shared = rows.size <= MAX_CACHED_CELLS and n_queries >= MIN_QUERIES_TO_SHARE_CODES
+    return n_queries < MIN_QUERIES_TO_KEEP_CODES and not shared
 
 
 def _parts(rows: NDArray[Any], indices: Any, n_parts: int) -> list[tuple[NDArray[Any], Any]]:
@@ -89,14 +88,17 @@ def _built_segments(
     settings: Settings,
     copy: bool,
     n_queries: int,
-    tree: bool,
+    once: bool,
 ) -> tuple[Segment, ...]:
     kernels, metric = _kernels.active, settings.metric
+    tree = wants_tree(source, settings, copy, n_queries)
     if not tree and _is_streamed(source, copy):
         return tuple(
             _segment(_unpacked_store(rows, metric, costs.EXPECTED_QUERIES), its_indices, n_queries)
             for rows, its_indices in _parts(source, indices, -(-source.nbytes // SLICE_BYTES))
         )
+    if once and not tree and _packs_as_it_goes(source, n_queries):
+        return (_segment(_unpacked_store(source, metric, n_queries), indices, n_queries),)
     n_threads = costs.threads_for(costs.pack(*source.shape), settings.n_threads)
     rows = source
     if copy or memory_map_of(source) is None:

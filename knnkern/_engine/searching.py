@@ -52,7 +52,7 @@ def find(segments: tuple[Segment, ...], settings: Settings, request: Request) ->
     queries, k, radii = request[:3]
     first, n_queries = segments[0], len(queries)
     if k is not None and radii is None:
-        check_fits(n_queries * k * NEIGHBOR_BYTES, "the result", "lower k, or search in pieces")
+        check_nearest_fit(n_queries, k)
     if is_streamed(segments):
         return _stream(segments, settings, request)
     if first.components and n_queries > MAX_PROJECTED_QUERIES:
@@ -111,6 +111,10 @@ def join(parts: list[Any]) -> Any:
         return tuple(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     check_result_fits(sum(len(part[0]) for part in parts))
     return concatenate(parts)
+
+
+def check_nearest_fit(n_queries: int, k: int) -> None:
+    check_fits(n_queries * k * NEIGHBOR_BYTES, "the result", "lower k, or search in pieces")
 
 
 def check_result_fits(n_found: float) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from knnkern import _kernels
 from knnkern._engine import costs, planning, searching
 from knnkern._engine.adapting import faster_form, first_trial
-from knnkern._engine.building import build_segments, one_off_segments
+from knnkern._engine.building import build_segments
 from knnkern._engine.chunks import check_all
 from knnkern._engine.memory import is_read_only_map, memory_map_of
 from knnkern._engine.neighbors import Nearest
@@ -50,13 +50,13 @@ class Snapshot:
         copy = copy and not is_read_only_map(rows)
         if rows.size < MIN_CELLS_TO_DEFER:
             n_queries = costs.EXPECTED_QUERIES
-        return cls(_checked_segments(rows, 0, settings, copy, n_queries), len(rows), settings)
+        return cls(build_segments(rows, 0, settings, copy, n_queries), len(rows), settings)
 
     @classmethod
     def restore(
         cls, rows: NDArray[Any], indices: NDArray[np.int64], next_index: int, settings: Settings
     ) -> Self:
-        segments = _checked_segments(rows, indices, settings, False, costs.EXPECTED_QUERIES)
+        segments = build_segments(rows, indices, settings, False, costs.EXPECTED_QUERIES)
         return cls(segments, next_index, settings)
 
     @classmethod
@@ -64,10 +64,7 @@ class Snapshot:
         rows = read_rows(data, "data", settings.metric.name)
         queries = read_rows(queries, "queries", settings.metric.name, rows.shape)
         k = check_k(k, len(rows))
-        try:
-            segments = one_off_segments(rows, settings, len(queries))
-        except _kernels.active.BadValue:
-            name_bad_value((rows, "data", 0))
+        segments = build_segments(rows, 0, settings, False, len(queries), once=True)
         return cls(segments, len(rows), settings).find_plainly(queries, k)
 
     def read(self, values: Any, name: str) -> NDArray[Any]:
@@ -225,16 +222,3 @@ class Snapshot:
 
 def _is_mapped(segment: Segment) -> bool:
     return memory_map_of(segment.rows) is not None
-
-
-def _checked_segments(
-    rows: NDArray[Any],
-    indices: int | NDArray[np.int64],
-    settings: Settings,
-    copy: bool,
-    n_queries: int,
-) -> tuple[Segment, ...]:
-    try:
-        return build_segments(rows, indices, settings, copy, n_queries)
-    except _kernels.active.BadValue:
-        name_bad_value((rows, "data", 0))

@@ -22,7 +22,7 @@ def encode_labels(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]
     if labels.dtype.kind in "iu":
         codes = labels.astype(np.intp)
         # Small whole numbers need no sorting. Seen as unsigned, a negative one is not small.
-        if codes.view(np.uintp).max() < len(codes):
+        if codes.view(np.uintp).max(initial=0) < len(codes):
             present = np.bincount(codes).astype(bool)
             classes = present.nonzero()[0].astype(labels.dtype)
             return classes, codes if len(classes) == len(present) else (present.cumsum() - 1)[codes]

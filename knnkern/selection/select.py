@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.threads import check_threads
 from knnkern._engine.validation import check_k
+from knnkern._engine.voting import encode_labels
 from knnkern.estimators import KNeighborsClassifier, KNeighborsRegressor
 from knnkern.estimators._routing import uncovered
 from knnkern.selection.folds import EstimatorSearch, Fold, IndexSearch
@@ -105,7 +106,7 @@ def select_k(
     row_score = None if callable(scoring) or targets.ndim > 1 else ROW_SCORES.get((task, name))
     n_classes = None
     if row_score and task == "classification":
-        classes, targets = np.unique(targets, return_inverse=True)
+        classes, targets = encode_labels(targets)
         n_classes = len(classes)
     search: IndexSearch | EstimatorSearch
     if row_score and covered and preprocess is None:

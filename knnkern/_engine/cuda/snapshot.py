@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from knnkern._engine.memory import check_fits
 from knnkern._engine.neighbors import Nearest
-from knnkern._engine.planning import NEIGHBOR_BYTES
-from knnkern._engine.searching import Request
+from knnkern._engine.searching import Request, check_nearest_fit
 from knnkern._engine.segments import Settings
 from knnkern._engine.snapshot import PIECE_BYTES
 from knnkern._engine.validation import as_matrix, check_k, check_shape, is_on_gpu, refuse_index
@@ -116,8 +114,7 @@ class CudaSnapshot:
     def find(self, request: Request) -> Nearest:
         if request.radii is not None or request.k is None:
             _refuse("search_radius")
-        size = len(request.queries) * request.k * NEIGHBOR_BYTES
-        check_fits(size, "the result", "lower k, or search in pieces")
+        check_nearest_fit(len(request.queries), request.k)
         return self._card().find_nearest(request)
 
     def find_plainly(self, queries: Any, k: int | None, radii: Any = None) -> Any:
