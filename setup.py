@@ -28,6 +28,9 @@ GNU_FLAGS = [
     "-fno-trapping-math",
     "-fno-strict-aliasing",
     "-fno-wrapv",
+    # GCC 12.2 can rewrite a loop's address with a base of 0, take that for a null pointer, and
+    # then drop every call of the function.
+    "-fno-delete-null-pointer-checks",
     # Kernels specialise by passing constants to inline functions.
     "-DCYTHON_INLINE=inline __attribute__((always_inline))",
     # Nothing else is inlined, so that each long loop has the registers to itself.

@@ -9,6 +9,7 @@ from knnkern import _kernels
 from knnkern._engine import costs
 from knnkern._engine.memory import is_plain, memory_map_of
 from knnkern._engine.metrics import Metric
+from knnkern._engine.precision import MAX_KEPT_CELLS, MAX_LENT_CELLS, rows_wasted, shorts_pay
 from knnkern._engine.segments import Segment, Settings
 from knnkern._engine.threads import split
 from knnkern._engine.tree import SURE_COLUMNS, plant_tree, rows_visited, tree_pays
@@ -47,19 +48,19 @@ def build_segments(
     settings: Settings,
     copy: bool,
     n_queries: int,
-    once: bool = False,
+    only_k: int | None = None,
 ) -> tuple[Segment, ...]:
-    """Make rows searchable, with what `n_queries` would repay, perhaps for just one search.
+    """Make rows searchable, with what `n_queries` would repay, perhaps for one search at `only_k`.
 
     `indices` are the rows' own, or the first of consecutive ones.
     """
     try:
         if len(rows) <= MAX_ROWS:
-            return _built_segments(rows, indices, settings, copy, n_queries, once)
+            return _built_segments(rows, indices, settings, copy, n_queries, only_k)
         return tuple(
             segment
             for part in _parts(rows, indices, -(-len(rows) // MAX_ROWS))
-            for segment in _built_segments(*part, settings, copy, n_queries, False)
+            for segment in _built_segments(*part, settings, copy, n_queries, None)
         )
     except _kernels.active.BadValue:
         name_bad_value((rows, "data", 0))
@@ -78,7 +79,7 @@ def _parts(rows: NDArray[Any], indices: Any, n_parts: int) -> list[tuple[NDArray
     ]
 
 
-def _is_streamed(rows: NDArray[Any], copy: bool) -> bool:
+def _is_large_map(rows: NDArray[Any], copy: bool) -> bool:
     return rows.size > MAX_MAPPED_CODE_BYTES and not copy and memory_map_of(rows) is not None
 
 
@@ -88,16 +89,16 @@ def _built_segments(
     settings: Settings,
     copy: bool,
     n_queries: int,
-    once: bool,
+    only_k: int | None,
 ) -> tuple[Segment, ...]:
     kernels, metric = _kernels.active, settings.metric
     tree = wants_tree(source, settings, copy, n_queries)
-    if not tree and _is_streamed(source, copy):
+    if not tree and _is_large_map(source, copy):
         return tuple(
             _segment(_unpacked_store(rows, metric, costs.EXPECTED_QUERIES), its_indices, n_queries)
             for rows, its_indices in _parts(source, indices, -(-source.nbytes // SLICE_BYTES))
         )
-    if once and not tree and _packs_as_it_goes(source, n_queries):
+    if only_k and not tree and _packs_as_it_goes(source, n_queries):
         return (_segment(_unpacked_store(source, metric, n_queries), indices, n_queries),)
     n_threads = costs.threads_for(costs.pack(*source.shape), settings.n_threads)
     rows = source
@@ -108,7 +109,7 @@ def _built_segments(
         elif copy or not is_plain(source):
             rows = np.empty(source.shape, source.dtype.type)
     store = kernels.Store(rows, metric.code, metric.p, True)
-    equip(store, source, settings, n_queries, tree, n_threads)
+    equip(store, source, settings, n_queries, tree, n_threads, only_k)
     return (_segment(store, indices, n_queries),)
 
 
@@ -125,31 +126,48 @@ def wants_codes(store: Any, settings: Settings, n_queries: int, tree: bool) -> b
 
 
 def equip(
-    store: Any, source: NDArray[Any], settings: Settings, n_queries: int, tree: bool, n_threads: int
+    store: Any,
+    source: NDArray[Any],
+    settings: Settings,
+    n_queries: int,
+    tree: bool,
+    n_threads: int,
+    only_k: int | None = None,
 ) -> None:
     """Fill a store's rows from `source`, and give it the codes and the tree that it lacks."""
     rows, codes = store.rows, wants_codes(store, settings, n_queries, tree)
-    if store.codes is None:
-        if codes or tree:
-            store.fit(source)
-        if codes and rows.shape[1] <= _kernels.active.MAX_CODED_COLUMNS:
-            store.allocate_codes()
-        if codes or not tree or rows is not source:
-            store.fill(source, n_threads)
-        if codes and store.has_outliers:
-            store.fit(rows, MAX_REFIT_CELLS // rows.shape[1])
-            store.fill(rows, n_threads)
+    if (codes or tree) and not store.is_fitted:
+        store.fit(source)
+    if codes and rows.shape[1] <= _kernels.active.MAX_CODED_COLUMNS:
+        if (
+            rows.size <= (MAX_LENT_CELLS if only_k else MAX_KEPT_CELLS)
+            and store.can_sharpen
+            and shorts_pay(store, settings.metric, only_k or costs.EXPECTED_K)
+        ):
+            store.sharpen()
+        pack_codes(store, source, n_threads)
+    elif store.codes is None and (not tree or rows is not source):
+        store.fill(source, n_threads)
     if tree:
         plant_tree(store, settings.n_threads)
 
 
+def pack_codes(store: Any, source: NDArray[Any], n_threads: int) -> None:
+    store.allocate_codes()
+    store.fill(source, n_threads)
+    if store.has_outliers:
+        store.fit(store.rows, MAX_REFIT_CELLS // source.shape[1])
+        store.fill(store.rows, n_threads)
+
+
 def _segment(store: Any, indices: int | NDArray[np.int64], n_queries: int) -> Segment:
-    n_rows, visited = len(store.rows), rows_visited(store)
-    if isinstance(indices, int):
-        return Segment(store, indices, None, None, n_rows, visited, None, n_queries)
-    first = int(indices[0]) if n_rows else 0
-    scattered = np.array(indices) if n_rows and indices[-1] - first >= n_rows else None
-    return Segment(store, first, scattered, None, n_rows, visited, None, n_queries)
+    n_rows, scattered = len(store.rows), None
+    if not isinstance(indices, int):
+        if n_rows and indices[-1] - indices[0] >= n_rows:
+            scattered = np.array(indices)
+        indices = int(indices[0]) if n_rows else 0
+    visited, wasted = rows_visited(store), rows_wasted(store, n_queries)
+    return Segment(store, indices, scattered, None, n_rows, visited, wasted, n_queries)
 
 
 def _unpacked_store(rows: NDArray[Any], metric: Metric, n_queries: int) -> Any:

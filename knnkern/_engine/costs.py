@@ -8,8 +8,8 @@ from knnkern._engine.threads import resolve_threads
 HAND_OFF = 6_000
 # Taking up a stretch of queries.
 STRETCH = 500
-# Queries that an index is built for. It adapts if many more come.
-EXPECTED_QUERIES = 1000
+# The queries that an index is built for. It adapts if many more come, or with a larger k.
+EXPECTED_QUERIES, EXPECTED_K = 1000, 10
 
 
 def read(n_bytes: float) -> float:
@@ -20,17 +20,26 @@ def pack(n_rows: float, n_features: int) -> float:
     return n_rows * (4 + 0.2 * n_features)
 
 
+def sweep_of_a_byte() -> float:
+    return 0.15 / _kernels.active.ROW_MULTIPLE
+
+
 def sweep(metric: Metric, n_rows: float, n_features: int) -> float:
     """One query against packed rows."""
     if metric.name == "minkowski":
         return n_rows * (1 + 0.1 * n_features)
-    return 7 * n_rows**0.5 + n_rows * (3.2 + 0.15 * n_features) / _kernels.active.ROW_MULTIPLE
+    return 7 * n_rows**0.5 + n_rows * (21 + n_features) * sweep_of_a_byte()
 
 
 def select(metric: Metric, k: int, n_features: int) -> float:
     """Finding and verifying one query's neighbours among its hits."""
     per_cell = 3 if metric.name == "minkowski" else 0.15
     return 250 + k * (25 + per_cell * n_features)
+
+
+def verify_one(metric: Metric, n_features: int) -> float:
+    """A row that is in the cache."""
+    return 10 + n_features * (0.11 if metric.name == "cosine" else 0.07)
 
 
 def verify(metric: Metric, n_rows: float, n_features: int, itemsize: int) -> float:

@@ -13,6 +13,8 @@ MAX_PARTS_BYTES = 2**26
 PASSES_A_STRETCH = 8
 # Stretches of the first length repay any pass. The second bounds a radius search's scratch.
 AMPLE_STRETCH, LONGEST_STRETCH = 252, 4096
+# From this many columns on, a stretch of queries that want the same rows verifies them together.
+SHARED_COLUMNS = 64
 
 
 class Plan(NamedTuple):
@@ -37,9 +39,10 @@ def plan(segments: tuple[Segment, ...], settings: Settings, n_queries: int, k: i
             per_walk += costs.walk(segment.rows_visited, n_features, k)
         if components:
             per_query += costs.verify(metric, components.n_survivors, n_features, rows.itemsize)
-        per_query += costs.sweep(metric, n_rows, width)
+        code_bytes = width if components else width * segment.store.code_size
+        per_query += costs.sweep(metric, n_rows, code_bytes)
         if components or segment.store.codes is not None:
-            per_pass += costs.read(n_rows * (width + 4))
+            per_pass += costs.read(n_rows * (code_bytes + 4))
         else:
             per_pass += costs.pack(n_rows, width)
     route = routes.PREFER_SCAN
@@ -57,5 +60,7 @@ def plan(segments: tuple[Segment, ...], settings: Settings, n_queries: int, k: i
     by_rows = (total - selecting) / n_threads + selecting
     few = n_queries * k * n_threads * NEIGHBOR_BYTES < MAX_PARTS_BYTES
     shortest = PASSES_A_STRETCH * (per_pass + costs.STRETCH) * n_queries / (total - per_pass)
+    if n_features >= SHARED_COLUMNS and k * AMPLE_STRETCH > len(segments[0].rows):
+        shortest = AMPLE_STRETCH
     split_rows = per_pass > 0 and few and by_rows < by_queries
     return Plan(route, n_threads, split_rows, min(1 + int(shortest), AMPLE_STRETCH))

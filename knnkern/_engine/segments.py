@@ -24,15 +24,16 @@ class Segment(NamedTuple):
     alive: NDArray[np.bool_] | None  # None if no row was removed
     n_alive: int
     rows_visited: float = 0  # by a query in the tree, if there is one
-    components: Components | None = None  # in place of the store's own codes
+    rows_wasted: float = 0  # by a query that verifies what byte codes let through
     planned_for: int = 0  # queries
+    components: Components | None = None  # in place of the store's own codes
 
     @property
     def rows(self) -> NDArray[Any]:
         return self.store.rows
 
     def with_components(self, components: Components) -> "Segment":
-        return self._replace(store=self.store.copy(with_codes=False), components=components)
+        return self._replace(store=self.store.over(self.rows), components=components)
 
     def live_indices(self) -> NDArray[np.int64]:
         indices = self.indices

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from knnkern import _kernels
 from knnkern._engine import costs, planning, searching
-from knnkern._engine.adapting import faster_form, first_trial
+from knnkern._engine.adapting import faster_form, first_trial, wants_shorts, with_shorts
 from knnkern._engine.building import build_segments
 from knnkern._engine.chunks import check_all
 from knnkern._engine.memory import is_read_only_map, memory_map_of
@@ -64,7 +64,7 @@ class Snapshot:
         rows = read_rows(data, "data", settings.metric.name)
         queries = read_rows(queries, "queries", settings.metric.name, rows.shape)
         k = check_k(k, len(rows))
-        segments = build_segments(rows, 0, settings, False, len(queries), once=True)
+        segments = build_segments(rows, 0, settings, False, len(queries), k)
         return cls(segments, len(rows), settings).find_plainly(queries, k)
 
     def read(self, values: Any, name: str) -> NDArray[Any]:
@@ -90,6 +90,8 @@ class Snapshot:
         self._queries_seen += n_queries
         plan = self._plans.get(size)
         if not plan or (plan.n_threads > 1 and plan.n_threads > resolve_threads(n_threads)):
+            if wants_shorts(segments[0], self.settings, *size):
+                return self.find(Request(queries, k, radii))
             plan = planning.plan(segments, self.settings, *size)
             if len(self._plans) >= MAX_KEPT_PLANS:
                 self._plans = {}
@@ -102,7 +104,11 @@ class Snapshot:
     def find(self, request: Request) -> Any:
         try:
             self._adapt(request)
-            return self._in_range(searching.find(self.segments, self.settings, request))
+            segments, settings = self.segments, self.settings
+            k = request.k if request.radii is None and request.k else searching.TYPICAL_IN_RADIUS
+            if not request.selective and wants_shorts(segments[0], settings, len(request.queries), k):
+                segments = (with_shorts(segments[0], settings, len(request.queries)), *segments[1:])
+            return self._in_range(searching.find(segments, settings, request))
         except _kernels.active.BadValue:
             self._name_bad_value(request.queries if request.own is None else request.queries[:0])
 

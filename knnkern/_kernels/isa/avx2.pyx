@@ -31,6 +31,9 @@ cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noex
     )
     return total + <vi32>_mm256_madd_epi16(shorts, <__m256i>splat_i32(0x00010001))
 
+cdef inline vi32 dot_shorts(vi32 total, vi32 a, vi32 b) noexcept nogil:
+    return <vi32>(<vu32>total + <vu32>_mm256_madd_epi16(<__m256i>a, <__m256i>b))
+
 
 include "unmasked.pxi"
 include "../shared/all.pxi"

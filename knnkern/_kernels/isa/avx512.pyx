@@ -15,6 +15,7 @@ cdef enum:
 
 cdef extern from "<immintrin.h>" nogil:
     ctypedef long long __m128i
+    ctypedef long long __m256i
     ctypedef long long __m512i
     ctypedef float __m256
     enum: _CMP_LE_OQ, _CMP_NEQ_OQ
@@ -58,6 +59,7 @@ cdef extern from "<immintrin.h>" nogil:
     vf64 _mm512_cvtps_pd(__m256)
     __m256 _mm512_cvtpd_ps(vf64)
     __m128i _mm512_cvtepi32_epi8(__m512i)
+    __m256i _mm512_cvtepi32_epi16(__m512i)
     vf32 _mm512_castps256_ps512(__m256)
     vf32 _mm512_insertf32x8(vf32, __m256, int)
     vf32 _mm512_maskz_loadu_ps(unsigned, const float*)
@@ -66,6 +68,7 @@ cdef extern from "<immintrin.h>" nogil:
     vf64 _mm512_maskz_loadu_pd(unsigned, const double*)
     __m512i _mm512_maskz_loadu_epi8(uint64_t, const void*)
     void _mm_storeu_si128(__m128i*, __m128i)
+    void _mm256_storeu_si256(__m256i*, __m256i)
 
 
 cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
@@ -74,10 +77,12 @@ cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
 cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noexcept nogil:
     return dot(dot(total, r0, q0), r1, q1)
 
+cdef inline vi32 dot_shorts(vi32 total, vi32 a, vi32 b) noexcept nogil:
+    return <vi32>_mm512_dpwssd_epi32(<__m512i>total, <__m512i>a, <__m512i>b)
+
 cdef inline vi32 add_squares(vi32 total, vu64 a) noexcept nogil:
-    cdef __m512i even = <__m512i>(<vi32>a & splat_i32(0x00FF00FF))
-    cdef __m512i odd = _mm512_srli_epi16(<__m512i>a, 8)
-    return <vi32>_mm512_dpwssd_epi32(_mm512_dpwssd_epi32(<__m512i>total, even, even), odd, odd)
+    cdef vi32 even = <vi32>a & splat_i32(0x00FF00FF), odd = <vi32>_mm512_srli_epi16(<__m512i>a, 8)
+    return dot_shorts(dot_shorts(total, even, even), odd, odd)
 
 cdef inline vu64 sad(vu64 a, vu64 b) noexcept nogil:
     return <vu64>_mm512_sad_epu8(<__m512i>a, <__m512i>b)
@@ -153,6 +158,9 @@ cdef inline vf32 narrow_f64(vf64 a, vf64 b) noexcept nogil:
 
 cdef inline void store_low_bytes(char* out, vf32 a) noexcept nogil:
     _mm_storeu_si128(<__m128i*>out, _mm512_cvtepi32_epi8(<__m512i>a))
+
+cdef inline void store_low_shorts(char* out, vf32 a) noexcept nogil:
+    _mm256_storeu_si256(<__m256i*>out, _mm512_cvtepi32_epi16(<__m512i>a))
 
 
 include "../shared/all.pxi"

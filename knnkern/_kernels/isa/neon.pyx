@@ -1,5 +1,5 @@
 """NEON with the dot product extension. portable.pyx says what each primitive does."""
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, uint64_t
 
 include "vectors.pxi"
 
@@ -15,6 +15,7 @@ cdef enum:
 
 cdef extern from "<arm_neon.h>" nogil:
     ctypedef long long int8x16_t
+    ctypedef long long int16x4_t
     ctypedef long long uint8x16_t
     ctypedef long long uint32x4_t
     ctypedef float float32x2_t
@@ -36,6 +37,10 @@ cdef extern from "<arm_neon.h>" nogil:
 
     vi32 vdotq_s32(vi32, int8x16_t, int8x16_t)
     uint32x4_t vdotq_u32(uint32x4_t, uint8x16_t, uint8x16_t)
+    vi32 vmlal_s16(vi32, int16x4_t, int16x4_t)
+    int16x4_t vmovn_s32(vi32)
+    int16x4_t vshrn_n_s32(vi32, int)
+    void vst1_s16(int16_t*, int16x4_t)
     uint8x16_t vdupq_n_u8(int)
     uint8x16_t vabdq_u8(uint8x16_t, uint8x16_t)
     uint8x16_t vmaxq_u8(uint8x16_t, uint8x16_t)
@@ -71,6 +76,11 @@ cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
 
 cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noexcept nogil:
     return dot(dot(total, r0, q0), r1, q1)
+
+cdef inline vi32 dot_shorts(vi32 total, vi32 a, vi32 b) noexcept nogil:
+    # The tile shares the narrowing.
+    total = vmlal_s16(total, vmovn_s32(a), vmovn_s32(b))
+    return vmlal_s16(total, vshrn_n_s32(a, 16), vshrn_n_s32(b, 16))
 
 cdef inline vi32 add_squares(vi32 total, vu64 a) noexcept nogil:
     return <vi32>vdotq_u32(<uint32x4_t>total, <uint8x16_t>a, <uint8x16_t>a)
@@ -152,6 +162,9 @@ cdef inline vf32 narrow_f64(vf64 a, vf64 b) noexcept nogil:
 cdef inline void store_low_bytes(char* out, vf32 a) noexcept nogil:
     cdef vi32 low = <vi32>vqtbl1q_u8(<uint8x16_t>a, <uint8x16_t>splat_i32(0x0C080400))
     (<int32_t*>out)[0] = vgetq_lane_s32(low, 0)
+
+cdef inline void store_low_shorts(char* out, vf32 a) noexcept nogil:
+    vst1_s16(<int16_t*>out, vmovn_s32(<vi32>a))
 
 
 include "unmasked.pxi"

@@ -20,20 +20,26 @@ class Route(IntEnum):
     PREFER_TREE = 0
     PREFER_SCAN = 1
     ONLY_BYTES = 2
-    ONLY_SINGLES = 3
-    ONLY_DOUBLES = 4
-    ONLY_DIRECT = 5
+    ONLY_SHORTS = 3
+    ONLY_SINGLES = 4
+    ONLY_DOUBLES = 5
+    ONLY_DIRECT = 6
 
 class Store:
     rows: NDArray[Any]
     codes: NDArray[np.uint8] | None
     tree_order: NDArray[np.int32]  # None until there is a tree
     is_checked: bool
+    is_fitted: bool
+    code_size: int
+    can_sharpen: bool
     has_outliers: bool
     def __init__(self, rows: NDArray[Any], metric: int, p: float, checked: bool = ...) -> None: ...
     def fit(self, source: NDArray[Any], fewest: int = ...) -> None: ...
     def allocate_codes(self) -> None: ...
-    def copy(self, with_codes: bool) -> Store: ...
+    def sharpen(self) -> None: ...
+    def over(self, rows: NDArray[Any]) -> Store: ...
+    def copy(self) -> Store: ...
     def fill(self, source: NDArray[Any], n_threads: int) -> None: ...
     def pack_codes(self, source: NDArray[Any], first: int) -> None: ...
     def plant(self, n_threads: int) -> None: ...
@@ -41,6 +47,7 @@ class Store:
 
 class Search:
     rows_visited: float
+    rows_verified: float
     def __init__(
         self,
         segments: tuple[tuple[Any, ...], ...],

@@ -1,8 +1,9 @@
 """Plain loops for any compiler: each vector has one lane. This file defines the primitives."""
 from libc.math cimport fabs, fabsf, sqrt, sqrtf
-from libc.stdint cimport int8_t, int32_t, uint8_t, uint64_t
+from libc.stdint cimport int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 ctypedef int32_t vi32
+ctypedef uint32_t vu32
 ctypedef uint64_t vu64
 ctypedef float vf32
 ctypedef double vf64
@@ -34,6 +35,11 @@ cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
 cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noexcept nogil:
     """Two words of `dot` on 7-bit codes."""
     return dot(dot(total, r0, q0), r1, q1)
+
+
+cdef inline vi32 dot_shorts(vi32 total, vi32 a, vi32 b) noexcept nogil:
+    """Add each lane's two products of signed 16-bit halves, modulo 2**32."""
+    return <vi32>(<vu32>total + <vu32>(<int16_t>a * <int16_t>b) + <vu32>((a >> 16) * (b >> 16)))
 
 
 cdef inline vi32 add_squares(vi32 total, vu64 a) noexcept nogil:
@@ -135,6 +141,10 @@ cdef inline vf32 narrow_f64(vf64 a, vf64 b) noexcept nogil:
 cdef inline void store_low_bytes(char* out, vf32 a) noexcept nogil:
     """Write the lowest byte of each lane's bits."""
     out[0] = <char>(<uint8_t>(<int32_t*>&a)[0])
+
+
+cdef inline void store_low_shorts(char* out, vf32 a) noexcept nogil:
+    (<uint16_t*>out)[0] = <uint16_t>(<int32_t*>&a)[0]
 
 
 # Loads. The `first` forms read only `n` cells and pad with 0; `first_singles` never fills a vector.

@@ -4,6 +4,7 @@
 
 #define VECTOR __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias))
 typedef int32_t vi32 VECTOR;
+typedef uint32_t vu32 VECTOR;
 typedef uint64_t vu64 VECTOR;
 typedef float vf32 VECTOR;
 typedef double vf64 VECTOR;

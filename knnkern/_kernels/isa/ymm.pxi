@@ -1,4 +1,4 @@
-# What the 256-bit x86 levels share: everything but the dot product of bytes.
+# What the 256-bit x86 levels share: everything but the dot products.
 from libc.stdint cimport int32_t, uint64_t
 
 include "vectors.pxi"
@@ -66,6 +66,7 @@ cdef extern from "<immintrin.h>" nogil:
     __m128 _mm_maskload_ps(const float*, __m128i)
     vf64 _mm256_maskload_pd(const double*, __m256i)
     void _mm_storel_epi64(__m128i*, __m128i)
+    void _mm_storeu_si128(__m128i*, __m128i)
 
 
 cdef inline vi32 add_squares(vi32 total, vu64 a) noexcept nogil:
@@ -161,3 +162,7 @@ cdef inline void store_low_bytes(char* out, vf32 a) noexcept nogil:
     cdef __m256i low = _mm256_shuffle_epi8(<__m256i>a, <__m256i>splat_i32(0x0C080400))
     low = _mm256_permutevar8x32_epi32(low, <__m256i>splat_u64(4ULL << 32))
     _mm_storel_epi64(<__m128i*>out, _mm256_castsi256_si128(low))
+
+cdef inline void store_low_shorts(char* out, vf32 a) noexcept nogil:
+    cdef __m256i low = _mm256_shuffle_epi8(<__m256i>a, <__m256i>splat_u64(0x0D0C090805040100))
+    _mm_storeu_si128(<__m128i*>out, _mm256_castsi256_si128(_mm256_permute4x64_epi64(low, 0b1000)))

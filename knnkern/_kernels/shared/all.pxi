@@ -5,7 +5,7 @@ from cpython.mem cimport PyMem_RawFree as free
 from cpython.mem cimport PyMem_RawMalloc as malloc
 from cpython.mem cimport PyMem_RawRealloc as realloc
 from libc.float cimport DBL_EPSILON, DBL_MAX, DBL_MIN, FLT_EPSILON, FLT_MAX, FLT_MIN
-from libc.math cimport INFINITY, fabs, floor, fma, frexp, ldexp, nextafter, pow, powf, sqrt
+from libc.math cimport INFINITY, NAN, fabs, floor, fma, frexp, ldexp, nextafter, pow, powf, sqrt
 from libc.stdint cimport (
     INT32_MAX, INT32_MIN, INT64_MAX, int8_t, int16_t, int32_t, int64_t,
     uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
@@ -42,6 +42,7 @@ include "tree_plant.pxi"
 include "store.pxi"
 include "collect.pxi"
 include "verify.pxi"
+include "together.pxi"
 include "scan.pxi"
 include "tree_walk.pxi"
 include "search.pxi"

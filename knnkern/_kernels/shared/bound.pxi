@@ -4,9 +4,9 @@
 # Norms of differences. Let q' and x' be the clamped query and row, and Q and X their codes.
 # Clamping to a box never lengthens a difference, so by the triangle inequality
 #     |Q - X| <= |q' - x'| + |q' - Q| + |x' - X| <= T * scale + slack.
-# For bytes, the slack is the query's measured residual plus the largest of the rows'. For floats,
-# rounding moves a code by at most eps / 2 of its length, and |x'| <= |q'| + T * scale, so the
-# slack is eps * |q'| and the rest goes into the relative margin.
+# For integers, the slack is the query's measured residual plus the largest of the rows'. For
+# floats, rounding moves a code by at most eps / 2 of its length, and |x'| <= |q'| + T * scale, so
+# the slack is eps * |q'| and the rest goes into the relative margin.
 #
 # Principal components. The coded vectors are P(q) and P(x), where |P(x) - Bx| <= error * |x| up
 # to a shared sign and offset. With |x| <= |q| + T and |B| <= norm,
@@ -14,6 +14,10 @@
 # and the first paragraph goes on from there. For cosine, q and x are the normalised rows, and
 # the error is absolute, so |q| counts as 1. The same bound on a few axes, with no codes, rules
 # out a whole box of rows.
+#
+# 16-bit codes. Their sums wrap at 2**32. That can only lower |Q - X| ** 2, which is never
+# negative, so the tile adds |Q| ** 2 - 2**31 before it compares. A product has no such floor:
+# where one could wrap, the slack is infinite.
 #
 # Unequal elements. Equal values get equal codes, so the score never exceeds the true count.
 #
@@ -23,15 +27,17 @@
 #
 # Rounding. `margin` covers the float64 steps here, in `quantise` and in the definition of the
 # distance; `tile_margin` covers a float tile's sum, and `tally_margin` the float32 sums of
-# residuals and squares. COLUMN_SLACK covers what floats flush to 0, and for bytes the three float32
-# roundings before a code: 1.5 eps of at most 128, for the query and for the row.
+# residuals and squares. COLUMN_SLACK covers what floats flush to 0, and for integers the three
+# float32 roundings before a code: 1.5 eps of the largest code, for the query and for the row.
 
-cdef double[3] COLUMN_SLACK = [2.0**-14, 2.0**-70, 2.0**-500]  # by Precision
+cdef double[4] COLUMN_SLACK = [2.0**-14, 2.0**-6, 2.0**-70, 2.0**-500]  # by Precision
+cdef double SHORT_QUERY_LENGTH = 2.0**13.9
 
 cdef struct Probe:  # a query, as one screen sees it
     char* code
     Code stats
     double offset  # from a tile's score to the whole sum
+    int32_t start  # of the tile's sums of 16-bit products
     double gain, shift  # inner product: the query's own scale, and q.centre
     double centre_length
     double length  # principal components: the query's own
@@ -47,6 +53,17 @@ cdef bint is_zero(const Rows* rows, Py_ssize_t row) noexcept nogil:
     return True
 
 
+cdef inline void start_short_sums(const Screen* s, Probe* probe) noexcept nogil:
+    """The tile doubles its sums, so an odd |Q| ** 2 leaves 1 to the offset."""
+    cdef const int16_t* codes = <int16_t*>probe.code
+    cdef uint32_t squares = 0
+    cdef Py_ssize_t j
+    for j in range(s.code_bytes // sizeof(int16_t)):
+        squares += <uint32_t>(codes[j] * codes[j])
+    probe.start = (1 << 30) - <int32_t>(squares >> 1) - <int32_t>(squares & 1)
+    probe.offset = 2.0**31 - (squares & 1)
+
+
 cdef int encode_query(
     const Screen* s, Ruler* ruler, const Rows* queries, Py_ssize_t query, Probe* probe,
     const double* origin,
@@ -54,15 +71,18 @@ cdef int encode_query(
     """Fill `probe`, whose `code` has room. `origin` is a row of zeros. Spoils the ruler's aim."""
     cdef Py_ssize_t n = ruler.n_features
     cdef Screen own
-    cdef double size
-    probe.nearest, probe.offset, probe.exact = 0, 0, False
+    cdef double size, length
+    probe.nearest, probe.offset, probe.start, probe.exact = 0, 0, 0, False
     if s.norm == PRODUCTS:
         read_row(queries, query, ruler.row)
         size = reduce(LARGEST, origin, ruler.row, n)
         probe.shift = reduce(PRODUCTS, s.centre, ruler.row, n)
         probe.centre_length = reduce(ABSOLUTES, origin, s.centre, n) * s.scale
         probe.gain = scale_for(size / (s.highest if s.precision == BYTES else 1))
-        if s.lossless and 1 <= size <= s.highest:
+        if s.precision == SHORTS:
+            length = max(size, sqrt(rough_squares(ruler.row, n)))  # the squares may underflow
+            probe.gain = scale_for(length / SHORT_QUERY_LENGTH)
+        elif s.lossless and 1 <= size <= s.highest:
             probe.gain = floor(probe.gain)  # whole numbers then leave no residual
         probe.nearest = -INFINITY if size else 0
         own = s[0]
@@ -79,7 +99,9 @@ cdef int encode_query(
         )
     if ruler.metric == COSINE:
         probe.nearest = is_zero(queries, query)
-    if uses_dot(s):
+    if s.precision == SHORTS and s.norm == SQUARES:
+        start_short_sums(s, probe)
+    elif s.precision == BYTES and uses_dot(s):
         sign_bytes(s, probe.code, &probe.stats)
         # The tile multiplies by unsigned row codes, which are too large by -lowest.
         probe.offset = -2 * (DOT_ROW_OFFSET + s.lowest) * probe.stats.total
@@ -150,6 +172,8 @@ cdef double slack_of(const Screen* s, const Ruler* ruler, const Probe* probe) no
         return 0
     if s.norm == PRODUCTS:
         length, reach = sqrt(probe.stats.squares * spare) + own, sqrt(s.reach * spare)
+        if s.precision == SHORTS and length * reach >= 2.0**30:
+            return INFINITY
         slack = (slack + COLUMN_SLACK[<int>SINGLES]) * (1 + reach + length + rows)
         slack += own * reach + length * rows + tile_margin(s, ruler) * length * reach
         return slack + margin(ruler) * length * (probe.centre_length + reach + rows)
@@ -158,7 +182,7 @@ cdef double slack_of(const Screen* s, const Ruler* ruler, const Probe* probe) no
     if ruler.metric == COSINE:
         # Codes come from a product, not the quotient.
         slack += (margin(ruler) + (3 * FLT_EPSILON if s.single_centre else 0)) * s.scale
-    if s.precision == BYTES:
+    if is_whole(s.precision):
         return slack + own + rows
     length = sqrt(probe.stats.squares * spare * (width if s.norm == ABSOLUTES else 1))
     return slack + 2 * (FLT_EPSILON if s.precision == SINGLES else 2 * DBL_EPSILON) * length

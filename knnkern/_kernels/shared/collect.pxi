@@ -5,6 +5,7 @@ cdef enum:
     BOX_ROWS = 64  # a whole number of panels on every level
     BOX_AXES = 8
     MAX_BATCH = 512  # queries that share one pass over the rows
+    BATCH_PLACES = MAX_BATCH + TILE_QUERIES  # an even share is rounded up to whole tiles
     MAX_SPARSE_HITS = 2  # of a panel; more are noted a vector at a time
     MIN_CANDIDATES = 1024  # in a query's buffer
     # A full buffer is noticed only after a panel or a leaf, and is then padded by a vector.
@@ -44,6 +45,7 @@ cdef struct Query:
     int32_t* keys
     int32_t* rows  # or their positions, where the worker has an order
     Py_ssize_t count, tighten_at
+    Py_ssize_t next_aside, end_aside  # after the candidates: rows for `verify_together`
     Py_ssize_t wasted  # rows verified in vain
     bint gave_up
 
@@ -70,7 +72,7 @@ cdef struct Worker:
     int32_t* chosen
     int32_t* chosen_keys
     double* distances
-    double rows_visited  # in trees, for planning
+    double rows_visited, rows_verified  # the first in trees; both are for planning
     Seat* seat
     Buffer* buffers  # the seat's
 
@@ -92,7 +94,7 @@ cdef inline int32_t ordered(int32_t bits) noexcept nogil:
 cdef inline int32_t key_of(Precision precision, double score) noexcept nogil:
     cdef Bits32 single
     cdef Bits64 real
-    if precision == BYTES:
+    if is_whole(precision):
         return whole_limit(score)
     if precision == SINGLES:
         single.real = <float>(score + 0.0)  # -0 would sort below +0
@@ -104,7 +106,7 @@ cdef inline int32_t key_of(Precision precision, double score) noexcept nogil:
 cdef inline double highest_score(Precision precision, int32_t key) noexcept nogil:
     cdef Bits32 single
     cdef Bits64 real
-    if precision == BYTES:
+    if is_whole(precision):
         return key
     single.whole = ordered(key)
     real.whole = <int64_t>single.whole * 0x100000000LL + (0xFFFFFFFFLL if key >= 0 else 0)
@@ -139,7 +141,7 @@ cdef double expected_limit(const Worker* w, const Query* q, int32_t key) noexcep
     cdef double total = highest_score(s.precision, key) + q.probe.offset, excess = 2 * q.slack
     if q.slack == 0:
         return total - q.probe.offset
-    if s.precision == BYTES and s.norm != LARGEST and s.norm != PRODUCTS:
+    if is_whole(s.precision) and s.norm != LARGEST and s.norm != PRODUCTS:
         # Over many columns, rounding errors mostly cancel, so codes beat their worst case.
         excess = q.slack * (1 + min(1, 4 / sqrt(w.ruler.n_features)))
     if s.norm == SQUARES:
@@ -241,7 +243,7 @@ cdef inline void collect(
         hits &= hits - 1
         row = rows[count] = packed[first + lane] if packed else <int32_t>(first + lane)
         keys[count] = (
-            scores.whole[lane] if precision == BYTES
+            scores.whole[lane] if is_whole(precision)
             else ordered(scores.whole[lane]) if precision == SINGLES
             else key_of(DOUBLES, scores.real[lane])
         )
@@ -258,8 +260,10 @@ cdef inline int32_t count_up_to(const int32_t* keys, Py_ssize_t n, int32_t pivot
     return count
 
 
-cdef int32_t key_at_rank(int32_t* keys, Py_ssize_t n, Py_ssize_t rank) noexcept nogil:
-    """A key that `rank` of the keys, or a few more, do not exceed. Bisection vectorises."""
+cdef int32_t key_at_rank(
+    int32_t* keys, Py_ssize_t n, Py_ssize_t rank, double spare
+) noexcept nogil:
+    """A key that `rank` of the keys, or up to `spare` more, do not exceed. Bisection vectorises."""
     cdef Py_ssize_t i, last = (n - 1) // LANES
     cdef int32_t middle, below, low = INT32_MAX, high = INT32_MIN
     cdef vi32 least, most  # the bits of `most` are flipped, which reverses their order
@@ -277,7 +281,7 @@ cdef int32_t key_at_rank(int32_t* keys, Py_ssize_t n, Py_ssize_t rank) noexcept 
     while low < high:
         middle = <int32_t>((<int64_t>low + high) >> 1)
         below = count_up_to(keys, n, middle)
-        if <size_t>(below - rank) <= <size_t>((rank + 4) >> 3):
+        if <size_t>(below - rank) <= <size_t>(spare + 0.5):
             return middle
         low, high = (middle + 1 if below < rank else low), (high if below < rank else middle)
     return high

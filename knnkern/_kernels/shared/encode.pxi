@@ -1,5 +1,5 @@
 # Turning rows into codes, up to WIDE_LANES at a time.
-# Byte codes are written unsigned, with -lowest added.
+# Byte codes are written unsigned, with -lowest added; 16-bit codes are signed.
 
 cdef struct Code:
     double residual  # from the clamped row to its code; for PRODUCTS, from the unclamped row
@@ -14,23 +14,31 @@ cdef struct Group:
     double[WIDE_LANES] residuals, squares  # as in a Code
 
 
+cdef inline bint tallies_squares(Precision precision, Norm norm) noexcept nogil:
+    return precision != BYTES and (precision != SHORTS or norm == PRODUCTS)
+
+
 cdef inline void quantise_lanes(
     const Screen* s, Precision precision, Norm norm, floats scaled, char* out, floats* tally
 ) noexcept nogil:
     """Write the lanes' codes, and add to the tallies of their residuals and squares."""
     cdef floats coded = minimum(maximum(scaled, splat(tally, s.lowest)), splat(tally, s.highest))
     cdef floats error = scaled if norm == PRODUCTS else coded
-    # Adding this leaves a whole number, with the unsigned code as its lowest byte.
-    cdef floats rounder = splat(tally, 1.5 * 2.0**23 - s.lowest)
-    if precision == BYTES:
+    # Adding this leaves a whole number, with the code in its lowest bits.
+    cdef floats rounder = splat(tally, 1.5 * 2.0**23 - (s.lowest if precision == BYTES else 0))
+    if is_whole(precision):
         coded += rounder
         if floats is vf32:
-            store_low_bytes(out, coded)
+            if precision == BYTES:
+                store_low_bytes(out, coded)
+            else:
+                store_low_shorts(out, coded)
         coded -= rounder
     else:
         (<floats*>out)[0] = coded
+    if tallies_squares(precision, norm):
         tally[1] = multiply_add(coded, coded, tally[1])
-    if precision == BYTES or norm == PRODUCTS:
+    if is_whole(precision) or norm == PRODUCTS:
         error -= coded
         if norm == ABSOLUTES:
             tally[0] += magnitude(error)
@@ -91,7 +99,7 @@ cdef inline bint quantise(
 ) noexcept nogil:
     """Code the group's rows, and say whether they surely hold no bad value."""
     cdef int row, n_rows = group.n_rows, width = LANES if floats is vf32 else WIDE_LANES
-    cdef int size = 1 if precision == BYTES else sizeof(floats) // width
+    cdef int size = 1 << <int>precision
     cdef Py_ssize_t j, n_left, n = rows.n_features, stride = group.stride
     cdef Screen s = frame[0]  # a copy that no store below can alias
     cdef floats[2] tally
@@ -111,7 +119,7 @@ cdef inline bint quantise(
             scaled = scale_cells(&s, x, j, width, factor, &poison, &row_size)
             quantise_lanes(&s, precision, norm, scaled, out + j * size, &tally[0])
             j += width
-        while j < (round_up(n, CODE_MULTIPLE) if precision == BYTES and LANES < 8 else n):
+        while j < (round_up(n, CODE_MULTIPLE) if is_whole(precision) and LANES < 8 else n):
             n_left = min(max(0, n - j), width - 1)
             scaled = scale_cells(&s, x, j, n_left, factor, &poison, &row_size)
             quantise_lanes(&s, precision, norm, scaled, out + j * size, &tally[0])
@@ -121,9 +129,9 @@ cdef inline bint quantise(
         residuals[row], squares[row] = tally[0], tally[1]
         sizes += row_size
         out += stride
-    if precision == BYTES or norm == PRODUCTS:
+    if is_whole(precision) or norm == PRODUCTS:
         store_folded(&residuals[0], n_rows, group.residuals)
-    if precision != BYTES:
+    if tallies_squares(precision, norm):
         store_folded(&squares[0], n_rows, group.squares)
     if cell is float and floats is vf32:
         return at_most_f32(poison, 0) == EVERY_LANE
@@ -181,6 +189,8 @@ cdef inline int encode_cells(
         find_factors(ruler, rows, xs, group)
     if s.precision == BYTES:
         good = quantise_to(<vf32*>NULL, s, BYTES, xs, rows, group)
+    elif s.precision == SHORTS:
+        good = quantise_to(<vf32*>NULL, s, SHORTS, xs, rows, group)
     elif cell is float or s.precision == SINGLES:
         good = quantise_to(<vf32*>NULL, s, SINGLES, xs, rows, group)
     else:
@@ -262,3 +272,15 @@ cdef void sign_bytes(const Screen* s, char* codes, Code* code) noexcept nogil:
         code.squares += squares
         start += BYTES_PER_SUM
     code.total = total
+
+
+cdef inline vi32 short_squares(const vi32* words, Py_ssize_t n_vectors) noexcept nogil:
+    """Each lane's sum of squared 16-bit codes, modulo 2**32."""
+    cdef vi32 even = splat_i32(0), odd = even
+    cdef Py_ssize_t j
+    for j in range(n_vectors // 2):
+        even = dot_shorts(even, words[2 * j], words[2 * j])
+        odd = dot_shorts(odd, words[2 * j + 1], words[2 * j + 1])
+    if n_vectors % 2:
+        even = dot_shorts(even, words[n_vectors - 1], words[n_vectors - 1])
+    return <vi32>(<vu32>even + <vu32>odd)

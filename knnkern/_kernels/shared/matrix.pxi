@@ -5,8 +5,8 @@
 # which bounds their error. An entry that may have under- or overflowed is measured again.
 
 # Words in a stretch, by Precision. Bytes must not overflow; 128 float32 terms lose under 1e-5.
-cdef Py_ssize_t[3] STRETCH_WORDS = [1024, 128, 256]
-cdef double[3] SMALLEST_SAFE_SUM = [0, 1e-25, 1e-280], LARGEST_SAFE_SUM = [0, 1e25, 1e280]
+cdef Py_ssize_t[4] STRETCH_WORDS = [1024, 0, 128, 256]
+cdef double[4] SMALLEST_SAFE_SUM = [0, 0, 1e-25, 1e-280], LARGEST_SAFE_SUM = [0, 0, 1e25, 1e280]
 
 cdef enum:
     MATRIX_BYTES = 16 << 20  # for the queries' codes, and as much for the rows' and the sums

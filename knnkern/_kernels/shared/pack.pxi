@@ -81,7 +81,9 @@ cdef int pack_plainly(
             memset(unpacked + i * stride, <int>-s.lowest if s.precision == BYTES else 0, stride)
             squares[i] = 0
         transpose(s, unpacked, stride, strips)
-        if uses_dot(s):
+        if s.precision == SHORTS and biases:
+            (<vi32*>(biases + start))[0] = short_squares(<vi32*>strips, s.n_words)
+        elif s.precision == BYTES and uses_dot(s):
             tally_strip(
                 s, <vi32*>strips, biases + start if biases else NULL,
                 squares if lengths or s.norm == PRODUCTS else NULL,

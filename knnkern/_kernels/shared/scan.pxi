@@ -26,6 +26,7 @@ cdef int load_group(Worker* w, Query** group, Py_ssize_t n_left) noexcept nogil:
     w.tile.single = n == 1
     for slot in range(TILE_QUERIES):
         w.tile.queries[slot] = group[min(slot, n - 1)].probe.code
+        w.tile.starts[slot] = group[min(slot, n - 1)].probe.start
         w.tile.limits[slot] = group[slot].tile_limit if slot < n else w.lowest_limit
     return n
 
@@ -46,7 +47,7 @@ cdef int sweep_stretch(
         while panel < stretch.stop_panel:
             first = panel * panel_rows
             real = first_lanes(stretch.n_rows - first)
-            queries_hit = w.tile.queries_hit
+            queries_hit = w.tile.queries_hit & ((1 << n) - 1)
             while queries_hit:
                 slot = lowest_bit(queries_hit)
                 queries_hit &= queries_hit - 1
@@ -78,7 +79,7 @@ cdef int watch_boxes(Worker* w, Query** batch, Py_ssize_t n_queries) except -1 n
 
 cdef int sweep_boxes(Worker* w, const Stretch* stretch) except -1 nogil:
     """Sweep each box of principal components with just the queries that reach it."""
-    cdef Query* reaching[MAX_BATCH + TILE_QUERIES]
+    cdef Query* reaching[BATCH_PLACES]
     cdef Py_ssize_t i, n, n_vectors = round_up(w.queries.n, LANES) // LANES
     cdef Stretch part = stretch[0]
     cdef const float* box
@@ -168,7 +169,7 @@ cdef int pilot(
     w.tile.keep_all = False
     for i in range(n_queries):
         q = batch[i]
-        q.guess = expected_limit(w, q, key_at_rank(q.keys, n_slots * panel_rows, rank))
+        q.guess = expected_limit(w, q, key_at_rank(q.keys, n_slots * panel_rows, rank, rank / 8))
         q.tighten_at = w.capacity
         apply_guess(w, q)
     return 0
@@ -221,7 +222,7 @@ cdef int pack_stretch(
     )
     cdef int32_t* packed = <int32_t*>(strips + size)
     cdef int32_t* biases = NULL
-    if s.precision == BYTES and s.norm == SQUARES:
+    if is_whole(s.precision) and s.norm == SQUARES:
         biases = packed + n_wanted
     cdef Py_ssize_t n = next_allowed(w, row, stop, n_wanted, repeats, packed)
     pack(s, &w.ruler, &w.segment.shelf.rows, 0, packed, n, strips, biases, NULL, w.buffers)
@@ -281,6 +282,8 @@ cdef int scan_rows(
             sweep_stretch(w, batch, n_queries, &stretch)
         n_queries = move_to_front(batch, n_queries, False)
     w.rows_seen = stop - start
+    if are_shared(w, batch, n_queries, stop - start):
+        verify_together(w, batch, n_queries, start, stop)
     for i in range(n_queries):
         drain(w, batch[i])
     return 0

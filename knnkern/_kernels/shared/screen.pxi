@@ -1,7 +1,7 @@
 # Fitting the frame of the codes that a tile compares: code = round(clamp((row - centre) * scale)).
 
-cdef enum Precision:
-    BYTES, SINGLES, DOUBLES
+cdef enum Precision:  # each takes twice the room of the one before
+    BYTES, SHORTS, SINGLES, DOUBLES
 
 cdef enum:
     PANEL_ROWS = TILE_STRIPS * LANES  # in the largest panel
@@ -35,7 +35,7 @@ cdef Screen plan_screen(
     cdef Screen s
     cdef Metric metric = ruler.metric
     cdef double p = ruler.p, width = ruler.n_features
-    cdef int cell_bytes = 1 if precision == BYTES else 4 if precision == SINGLES else 8
+    cdef int cell_bytes = 1 << <int>precision
     memset(&s, 0, sizeof(s))
     s.precision, s.centre, s.scale, s.norm_factor = precision, centre, scale, 1
     if metric == MINKOWSKI:
@@ -50,8 +50,8 @@ cdef Screen plan_screen(
             else BITS if metric == HAMMING_BITS else SQUARES
         )
     s.narrow = narrow and uses_dot(&s)
-    if precision == BYTES:
-        s.lowest = -64 if s.narrow else -128
+    if is_whole(precision):
+        s.lowest = -32768 if precision == SHORTS else -64 if s.narrow else -128
         s.highest = -s.lowest - 1
     else:
         s.highest = 1e15 if precision == SINGLES else 1e150  # so that no score overflows
@@ -65,8 +65,12 @@ cdef Screen plan_screen(
     return s
 
 
+cdef inline bint is_whole(Precision precision) noexcept nogil:
+    return precision <= SHORTS
+
+
 cdef inline bint uses_dot(const Screen* s) noexcept nogil:
-    return s.precision == BYTES and (s.norm == SQUARES or s.norm == PRODUCTS)
+    return is_whole(s.precision) and (s.norm == SQUARES or s.norm == PRODUCTS)
 
 
 cdef inline Py_ssize_t packed_bytes(const Screen* s, Py_ssize_t n_rows) noexcept nogil:
@@ -185,6 +189,23 @@ cdef void fit_bytes(Screen* s, const double* box, Py_ssize_t n, double* centre) 
     s.scale = scale
 
 
+cdef void fit_shorts(Screen* s, const double* box, Py_ssize_t n, double* centre) noexcept nogil:
+    """Centre on the mean, with the finest step at which scores within the box fit in 32 bits."""
+    cdef Py_ssize_t j, stride = round_up(n, CODE_MULTIPLE)
+    cdef const double* low = box + stride
+    cdef const double* high = box + 2 * stride
+    cdef double diagonal = 0, widest = widest_side(low, high, n)
+    if s.norm == PRODUCTS or widest == 0:
+        low, high = box, box + 3 * stride
+        widest = widest_side(low, high, n)
+    cdef double unit = scale_for(widest)
+    for j in range(n):
+        centre[j] = min(max(low[j], box[4 * stride + j]), high[j])
+        diagonal += ((high[j] - low[j]) * unit) ** 2
+    # A few columns leave room for rows far outside the box.
+    s.scale = unit * 2.0**16 / max(sqrt(diagonal), 8 if s.norm == PRODUCTS else 3)
+
+
 cdef double fit_floats(const double* box, Py_ssize_t n, double* centre) noexcept nogil:
     """Move the box to touch the origin, where floats are densest, and return a scale for it."""
     cdef Py_ssize_t j, stride = round_up(n, CODE_MULTIPLE)
@@ -209,7 +230,7 @@ cdef void offer_float32(Screen* s, const Ruler* ruler, float* single_centre) noe
     if s.norm == UNEQUAL or not suits_float32(s.scale):
         return
     # Normalising rounds a row by a share of its whole length, however near the centre it is.
-    if ruler.metric == COSINE and (s.precision != BYTES or s.scale > 2.0**13):
+    if ruler.metric == COSINE and (not is_whole(s.precision) or s.scale > 2.0**18):
         return
     for j in range(round_up(ruler.n_features, CODE_MULTIPLE)):
         single_centre[j] = <float>max(-FLT_MAX, min(centre[j], FLT_MAX))

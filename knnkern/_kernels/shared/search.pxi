@@ -2,7 +2,6 @@
 
 cdef enum:
     BATCH_BYTES = 24 << 20  # for a batch's codes, candidates and neighbours
-    MAX_PANEL_BYTES = 37 << 20
     # Packing a row costs about as much as measuring it for this many queries.
     QUERIES_TO_PACK = 3
     # As `verify_cost_in_rows`, for principal components: the next screen has to be packed anew.
@@ -10,7 +9,7 @@ cdef enum:
 
 cpdef enum Route:
     # The planner picks one of the first two. The others allow one route only, for tests.
-    PREFER_TREE, PREFER_SCAN, ONLY_BYTES, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
+    PREFER_TREE, PREFER_SCAN, ONLY_BYTES, ONLY_SHORTS, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
 
 
 cdef int search_segment(
@@ -18,7 +17,7 @@ cdef int search_segment(
     Py_ssize_t stop,
 ) except -1 nogil:
     cdef const Shelf* shelf = w.segment.shelf
-    cdef int precision, coarsest = BYTES, finest = DOUBLES
+    cdef int precision, coarsest = shelf.coarsest, finest = DOUBLES
     cdef Codes projections, codes = Codes(shelf.codes, shelf.biases, NULL, 0)
     cdef double verify_cost = verify_cost_in_rows(shelf.rows.n_features)
     cdef bint resident, forced = route >= ONLY_BYTES
@@ -36,14 +35,8 @@ cdef int search_segment(
         n = scan(w, &w.components.screen, &projections, batch, n, start, stop)
     for precision in range(coarsest, min(finest, <int>DOUBLES) + 1):
         # With few rows allowed, it is cheaper to pack just those.
-        resident = precision == BYTES and shelf.codes and not (selective and n >= 32)
-        if not n or not shelf.fitted or not (resident or forced or n >= QUERIES_TO_PACK):
-            continue
-        if precision == BYTES and shelf.rows.n_features > MAX_BYTE_COLUMNS:
-            continue
-        if precision != BYTES and w.ruler.metric == HAMMING_BITS:
-            continue
-        if packed_bytes(&shelf.screens[precision], 1) > MAX_PANEL_BYTES:
+        resident = precision == shelf.coarsest and shelf.codes and not (selective and n >= 32)
+        if not (n and offers(shelf, precision) and (resident or forced or n >= QUERIES_TO_PACK)):
             continue
         # A finer screen is no help to Minkowski, whose bound is loose by nature.
         w.patience = 1 / max(2, min(<double>n, verify_cost))
@@ -92,14 +85,14 @@ cdef struct Quest:  # what the threads of one search share
     Sink* sinks
     Line* lines
     Py_ssize_t n_parts, n_found
-    double rows_visited
+    double rows_visited, rows_verified
     void* report
 
 
 cdef int search_batch(
     Worker* w, const Quest* quest, Query* queries, Py_ssize_t first, Py_ssize_t n, Py_ssize_t part
 ) except -1 nogil:
-    cdef Query* batch[MAX_BATCH + TILE_QUERIES]
+    cdef Query* batch[BATCH_PLACES]
     cdef Py_ssize_t i, j, n_rows, cut
     cdef int64_t own
     cdef Best* best
@@ -152,7 +145,8 @@ cdef int search_stretch(
     cdef Py_ssize_t n_features = quest.queries.n_features
     cdef double n_done = <double>(stop - start) / quest.n_parts
     w.mask, w.k = quest.mask, quest.k + (quest.own != NULL)
-    w.first_segment, w.components, w.rows_visited = quest.segments, quest.components, 0
+    w.first_segment, w.components = quest.segments, quest.components
+    w.rows_visited = w.rows_verified = 0
     w.seat, w.buffers = seat, seat.buffers
     prepare_ruler(&w.ruler, quest.metric, quest.p, n_features, &w.buffers[RULER_BUFFER])
     cdef Py_ssize_t k = min(w.k, quest.n_rows) if w.k < UNLIMITED else 0
@@ -173,6 +167,7 @@ cdef int search_stretch(
                 free(queries[i].best.grown)
     enter(seat)
     quest.rows_visited += w.rows_visited
+    quest.rows_verified += w.rows_verified
     quest.n_found += quest.sinks[seat.number].size - n_held if quest.lines else 0
     leave(seat)
     return call_report(quest, n_done) if quest.report else 0
@@ -221,6 +216,10 @@ cdef class Search:
     @property
     def rows_visited(self):
         return self.quest.rows_visited
+
+    @property
+    def rows_verified(self):
+        return self.quest.rows_verified
 
     def run(self, Route route, int n_threads=1, bint split_rows=False, Py_ssize_t shortest=1,
             Py_ssize_t longest=MAX_BATCH, order=None, tuple components=None, report=None):

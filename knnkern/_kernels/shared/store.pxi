@@ -1,17 +1,19 @@
-# A set of rows with the screens fitted to them and, if asked for, their byte codes or tree.
+# A set of rows with the screens fitted to them and, if asked for, their codes or tree.
 
 cdef enum:
     # Below these sizes, the rows that 7-bit codes let through cost more than the tile saves.
     NARROW_MIN_ROWS = 512
     NARROW_MIN_BYTE_ROWS = 8192  # their 8-bit codes need no verifying at all
     NARROW_MIN_COLUMNS = 33
+    MAX_PANEL_BYTES = 37 << 20
 
 cdef struct Shelf:
     Rows rows
     Metric metric
     double p
     bint checked, fitted
-    Screen[3] screens  # by Precision
+    Screen[4] screens  # by Precision
+    Precision coarsest  # the screen that a scan starts with, and that any codes are for
     const double* origin  # a row of zeros, followed by the screens' centres
     const char* codes
     const int32_t* biases
@@ -24,6 +26,22 @@ cdef struct Chore:  # a pass over some rows, on behalf of a shelf
     Py_ssize_t first  # the shelf's row for the source's first
     Py_ssize_t fewest  # rows to fit to
     int64_t* leaves
+
+
+cdef inline Screen* coded_screen(Shelf* shelf) noexcept nogil:
+    return &shelf.screens[<int>shelf.coarsest]
+
+
+cdef inline bint offers(const Shelf* shelf, int precision) noexcept nogil:
+    """Whether the screen of this precision can search these rows."""
+    cdef const Screen* s = &shelf.screens[precision]
+    if not shelf.fitted or packed_bytes(s, 1) > MAX_PANEL_BYTES:
+        return False
+    if precision == BYTES:
+        return shelf.rows.n_features <= MAX_BYTE_COLUMNS
+    if precision == SHORTS:
+        return uses_dot(s) and not shelf.screens[0].lossless and shelf.metric != MINKOWSKI
+    return shelf.metric != HAMMING_BITS
 
 
 cdef inline int prepare(const Shelf* shelf, Ruler* ruler, Seat* seat) except -1 nogil:
@@ -60,11 +78,13 @@ cdef int fit_screens(
             centres[j] = 128
     else:
         fit_bytes(&screens[0], box, n, centres)
-    screens[1] = plan_screen(&ruler, SINGLES, False, centres + padded, scale)
-    screens[2] = plan_screen(&ruler, DOUBLES, False, centres + padded, scale)
-    if fits_float32(rows):
-        offer_float32(&screens[0], &ruler, <float*>(centres + 2 * padded))
-        offer_float32(&screens[1], &ruler, <float*>(centres + 2 * padded) + padded)
+    screens[1] = plan_screen(&ruler, SHORTS, False, centres + 2 * padded, 1)
+    if box and uses_dot(&screens[1]):
+        fit_shorts(&screens[1], box, n, centres + 2 * padded)
+    screens[2] = plan_screen(&ruler, SINGLES, False, centres + padded, scale)
+    screens[3] = plan_screen(&ruler, DOUBLES, False, centres + padded, scale)
+    for j in range(<int>DOUBLES if fits_float32(rows) else 0):
+        offer_float32(&screens[j], &ruler, <float*>(centres + 3 * padded) + j * padded)
     shelf.fitted = True
     return 0
 
@@ -77,7 +97,7 @@ cdef int pack_rows(
     Shelf* shelf, const Rows* rows, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, Seat* seat
 ) except -1 nogil:
     """Check and pack these rows, as the shelf's from `first` on."""
-    cdef Screen* shared = &shelf.screens[<int>BYTES]
+    cdef Screen* shared = coded_screen(shelf)
     cdef Ruler ruler
     prepare(shelf, &ruler, seat)
     enter(seat)
@@ -144,7 +164,7 @@ cdef class Store:
     def fit(self, cnp.ndarray source, Py_ssize_t fewest=160):
         """Fit the screens to `fewest` or more rows of `source`, which stands for the rows."""
         cdef Chore job = Chore(&self.shelf, describe(source), 0, fewest, NULL)
-        cdef cnp.npy_intp size = 4 * round_up(job.source.n_features, CODE_MULTIPLE)
+        cdef cnp.npy_intp size = 6 * round_up(job.source.n_features, CODE_MULTIPLE)
         self.centres = cnp.PyArray_ZEROS(1, &size, cnp.NPY_FLOAT64, 0)
         self.shelf.origin = <const double*>address(self.centres)
         share(fit_screens, &job, 1, 1, 1, 1)
@@ -154,28 +174,50 @@ cdef class Store:
         return self.shelf.checked
 
     @property
+    def is_fitted(self):
+        return self.shelf.fitted
+
+    @property
+    def code_size(self):
+        """The bytes in a cell's code, for the screen that a scan starts with."""
+        return 1 << <int>self.shelf.coarsest
+
+    @property
+    def can_sharpen(self):
+        """Whether a scan starts with bytes that 16-bit codes would improve on."""
+        return self.shelf.coarsest == BYTES and offers(&self.shelf, SHORTS)
+
+    def sharpen(self):
+        """Start scans with 16-bit codes. The store must hold no codes yet."""
+        self.shelf.coarsest = SHORTS
+
+    @property
     def has_outliers(self):
         """Whether a row far outside the box spoils the bound. Only inner products mind."""
-        cdef const Screen* s = &self.shelf.screens[<int>BYTES]
-        return s.norm == PRODUCTS and s.residual > self.shelf.rows.n_features
+        cdef const Screen* s = coded_screen(&self.shelf)
+        return s.norm == PRODUCTS and (s.residual > self.shelf.rows.n_features or s.reach > 2.0**32)
 
     def allocate_codes(self):
-        cdef Screen* s = &self.shelf.screens[<int>BYTES]
+        cdef Screen* s = coded_screen(&self.shelf)
         self.codes = aligned_bytes(packed_bytes(s, self.shelf.rows.n))
         self.shelf.codes = <const char*>address(self.codes)
         if s.norm == SQUARES:
             self.biases = aligned_bytes(round_up(self.shelf.rows.n, PANEL_ROWS) * sizeof(int32_t))
             self.shelf.biases = <const int32_t*>address(self.biases)
 
-    def copy(self, bint with_codes):
+    def over(self, cnp.ndarray rows):
+        """A store of these rows, with this one's screens but neither its codes nor its tree."""
+        cdef Store other = Store(rows, self.shelf.metric, self.shelf.p, self.shelf.checked)
+        other.shelf.fitted, other.shelf.coarsest = self.shelf.fitted, self.shelf.coarsest
+        other.shelf.screens = self.shelf.screens
+        other.shelf.origin, other.centres = self.shelf.origin, self.centres
+        return other
+
+    def copy(self):
         """A store that shares this one's arrays but for its tree, and can be added to."""
-        cdef Store other = Store(self.rows, self.shelf.metric, self.shelf.p)
-        other.shelf, other.centres = self.shelf, self.centres
-        memset(&other.shelf.tree, 0, sizeof(Tree))
-        if with_codes:
-            other.codes, other.biases = self.codes, self.biases
-        else:
-            other.shelf.codes, other.shelf.biases = NULL, NULL
+        cdef Store other = self.over(self.rows)
+        other.codes, other.shelf.codes = self.codes, self.shelf.codes
+        other.biases, other.shelf.biases = self.biases, self.shelf.biases
         return other
 
     def fill(self, cnp.ndarray source, int n_threads):
@@ -189,7 +231,7 @@ cdef class Store:
         cdef Shelf own = self.shelf
         cdef Chore job = Chore(&own, describe(source), first, 0, NULL)
         self.go_through(pack_source, &job, 1)
-        widen_tallies(&self.shelf.screens[<int>BYTES], &own.screens[<int>BYTES])
+        widen_tallies(coded_screen(&self.shelf), coded_screen(&own))
 
     def plant(self, int n_threads):
         cdef Shelf* shelf = &self.shelf

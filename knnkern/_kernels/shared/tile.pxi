@@ -2,7 +2,7 @@
 # It is left only when some score is within its query's limit.
 
 ctypedef fused lanes:
-    vi32  # bytes, four to a lane: the dot product
+    vi32  # four bytes or two shorts to a lane: the dot product
     vu64  # bytes, eight to a lane: the other norms
     vf32
     vf64
@@ -11,6 +11,9 @@ ctypedef fused scores:
     vi32
     vf32
     vf64
+
+cdef enum Dot:
+    NO_DOT, BYTE_DOT, NARROW_DOT, SHORT_DOT
 
 cdef union Limit:
     int32_t whole
@@ -29,6 +32,7 @@ cdef struct Tile:
     # Set by the caller:
     const char* queries[TILE_QUERIES]
     Limit[TILE_QUERIES] limits
+    int32_t[TILE_QUERIES] starts  # of the sums, for SHORT_DOT
     bint single  # only queries[0] counts
     bint keep_all  # stop at every panel
     const char* strips
@@ -41,7 +45,7 @@ cdef inline Limit tile_limit(const Screen* s, double limit) noexcept nogil:
     # Rounding keeps order, so a score within `limit` is also within the rounded limit.
     cdef Limit rounded
     rounded.real = limit
-    if s.precision == BYTES:
+    if is_whole(s.precision):
         rounded.whole = whole_limit(limit)
     elif s.precision == SINGLES:
         rounded.single = <float>limit
@@ -53,10 +57,10 @@ cdef inline int32_t whole_limit(double limit) noexcept nogil:
 
 
 cdef inline lanes step(
-    Norm norm, int n_halves, lanes total, lanes rows, lanes query
+    Norm norm, Dot form, int n_halves, lanes total, lanes rows, lanes query
 ) noexcept nogil:
     if lanes is vi32:
-        return dot(total, rows, query)
+        return dot_shorts(total, rows, query) if form == SHORT_DOT else dot(total, rows, query)
     elif lanes is vu64:
         return byte_step(norm, total, rows, query)
     else:
@@ -86,7 +90,7 @@ cdef inline lanes broadcast(lanes* kind, const char* code, Py_ssize_t j) noexcep
 
 cdef inline void accumulate(
     lanes* sums, const Tile* tile, const char* panel, Py_ssize_t strip_bytes, Norm norm,
-    bint narrow, int n_queries,
+    Dot form, int n_queries,
 ) noexcept nogil:
     cdef Py_ssize_t j = 0
     cdef int q, strip, i
@@ -95,7 +99,9 @@ cdef inline void accumulate(
     cdef uint64_t zero = 0
     for q in range(n_queries):
         for strip in range(TILE_STRIPS):
-            sums[q * TILE_STRIPS + strip] = broadcast(sums, <const char*>&zero, 0)
+            sums[q * TILE_STRIPS + strip] = broadcast(
+                sums, <const char*>&tile.starts[q] if form == SHORT_DOT else <const char*>&zero, 0
+            )
     while True:
         for q in range(n_queries):
             query = broadcast(sums, tile.queries[q], j)
@@ -103,12 +109,12 @@ cdef inline void accumulate(
                 i = q * TILE_STRIPS + strip
                 rows = <const lanes*>(panel + strip * strip_bytes) + j
                 if lanes is vi32:
-                    if narrow:
+                    if form == NARROW_DOT:
                         following = broadcast(sums, tile.queries[q], j + 1)
                         sums[i] = narrow_dot(sums[i], rows[0], query, rows[1], following)
                         continue
-                sums[i] = step(norm, tile.n_halves, sums[i], rows[0], query)
-        j += 1 + narrow
+                sums[i] = step(norm, form, tile.n_halves, sums[i], rows[0], query)
+        j += 1 + (form == NARROW_DOT)
         if j >= tile.n_words:
             return
 
@@ -155,7 +161,7 @@ cdef inline bint report(
 
 cdef inline Py_ssize_t sweep_as(
     lanes* kind, Tile* tile, const Screen* s, Py_ssize_t panel, Py_ssize_t stop, Norm norm,
-    bint narrow, int n_queries,
+    Dot form, int n_queries,
 ) noexcept nogil:
     cdef lanes sums[TILE_QUERIES * TILE_STRIPS]
     cdef vi32[TILE_QUERIES * TILE_STRIPS] halves
@@ -164,7 +170,7 @@ cdef inline Py_ssize_t sweep_as(
     cdef Py_ssize_t strip_bytes = s.strip_bytes
     while panel < stop:
         accumulate(
-            sums, tile, tile.strips + panel * TILE_STRIPS * strip_bytes, strip_bytes, norm, narrow,
+            sums, tile, tile.strips + panel * TILE_STRIPS * strip_bytes, strip_bytes, norm, form,
             n_queries,
         )
         if lanes is vu64:
@@ -185,7 +191,7 @@ cdef inline Py_ssize_t sweep_as(
                 for q in range(n_queries):
                     j = q * TILE_STRIPS + i
                     if lanes is vi32:
-                        sums[j] = bias - (sums[j] + sums[j])
+                        sums[j] = <vi32>(<vu32>bias - (<vu32>sums[j] + <vu32>sums[j]))
                     elif norm == PRODUCTS:
                         sums[j] = -(sums[j] + sums[j])
             if report(tile, &sums[0], TILE_STRIPS, n_queries):
@@ -200,32 +206,34 @@ cdef Py_ssize_t sweep_with(
     # Each call below compiles to a loop of its own.
     if lanes is vi32:
         if NARROW_DOT_PAYS and s.narrow:
-            return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, True)
-        return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, False)
+            return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, NARROW_DOT)
+        if s.precision == SHORTS:
+            return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, SHORT_DOT)
+        return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, BYTE_DOT)
     else:
         if s.norm == ABSOLUTES:
-            return sweep_shaped(kind, tile, s, panel, stop, ABSOLUTES, False)
+            return sweep_shaped(kind, tile, s, panel, stop, ABSOLUTES, NO_DOT)
         if s.norm == LARGEST:
-            return sweep_shaped(kind, tile, s, panel, stop, LARGEST, False)
+            return sweep_shaped(kind, tile, s, panel, stop, LARGEST, NO_DOT)
         if s.norm == UNEQUAL:
-            return sweep_shaped(kind, tile, s, panel, stop, UNEQUAL, False)
+            return sweep_shaped(kind, tile, s, panel, stop, UNEQUAL, NO_DOT)
         if lanes is vu64:
-            return sweep_shaped(kind, tile, s, panel, stop, BITS, False)
+            return sweep_shaped(kind, tile, s, panel, stop, BITS, NO_DOT)
         else:
             if s.norm == SQUARES:
-                return sweep_shaped(kind, tile, s, panel, stop, SQUARES, False)
+                return sweep_shaped(kind, tile, s, panel, stop, SQUARES, NO_DOT)
             if s.norm == POWERS:
-                return sweep_shaped(kind, tile, s, panel, stop, POWERS, False)
-            return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, False)
+                return sweep_shaped(kind, tile, s, panel, stop, POWERS, NO_DOT)
+            return sweep_shaped(kind, tile, s, panel, stop, PRODUCTS, NO_DOT)
 
 
 cdef inline Py_ssize_t sweep_shaped(
     lanes* kind, Tile* tile, const Screen* s, Py_ssize_t panel, Py_ssize_t stop, Norm norm,
-    bint narrow,
+    Dot form,
 ) noexcept nogil:
     if tile.single:
-        return sweep_as(kind, tile, s, panel, stop, norm, narrow, 1)
-    return sweep_as(kind, tile, s, panel, stop, norm, narrow, TILE_QUERIES)
+        return sweep_as(kind, tile, s, panel, stop, norm, form, 1)
+    return sweep_as(kind, tile, s, panel, stop, norm, form, TILE_QUERIES)
 
 
 cdef inline Py_ssize_t sweep(

@@ -17,6 +17,7 @@ cdef int verify(Worker* w, Query* q, const Rows* rows, Py_ssize_t n) except -1 n
         aim(&w.ruler, &w.queries, q.row, rows)
         w.aimed_at = q.number
     measure(&w.ruler, rows, w.chosen, n, q.best.limit, w.distances)
+    w.rows_verified += n
     return spend(w.seat, measuring_time(&w.ruler, n))
 
 
@@ -50,6 +51,10 @@ cdef int offer_chosen(Worker* w, Query* q, Py_ssize_t n, Py_ssize_t first_row) e
     return 0
 
 
+cdef inline unsigned real_lanes(Py_ssize_t count, Py_ssize_t vector) noexcept nogil:
+    return <unsigned>first_lanes(count - vector * LANES) & EVERY_LANE
+
+
 cdef inline Py_ssize_t move_lanes(
     vi32 keys, vi32 rows, unsigned moved, int32_t* to_keys, int32_t* to_rows, Py_ssize_t count
 ) noexcept nogil:
@@ -58,28 +63,44 @@ cdef inline Py_ssize_t move_lanes(
     return count + count_ones(moved)
 
 
-cdef inline Py_ssize_t sift(Query* q, int32_t pivot, Worker* chooser) noexcept nogil:
-    """Keep the candidates up to this key or, given a worker, move them to its chosen rows and
-    return their number."""
+cdef inline void drop_above(Query* q, int32_t pivot) noexcept nogil:
+    cdef Py_ssize_t i, kept = 0, count = q.count
+    cdef int32_t* keys = q.keys
+    cdef int32_t* rows = q.rows
+    cdef unsigned near
+    for i in range((count + LANES - 1) // LANES):
+        near = at_most_i32((<vi32*>keys)[i], pivot) & real_lanes(count, i)
+        kept = move_lanes((<vi32*>keys)[i], (<vi32*>rows)[i], near, keys, rows, kept)
+    q.count = kept
+
+
+cdef inline Py_ssize_t choose_up_to(Worker* w, Query* q, int32_t pivot) noexcept nogil:
+    """Move the candidates up to this key to the worker's chosen rows, and return their number."""
     cdef Py_ssize_t i, n_chosen = 0, kept = 0, count = q.count
     cdef int32_t* all_keys = q.keys
     cdef int32_t* all_rows = q.rows
-    cdef unsigned real, near
+    cdef unsigned near
     cdef vi32 keys, rows
     for i in range((count + LANES - 1) // LANES):
         keys, rows = (<vi32*>all_keys)[i], (<vi32*>all_rows)[i]
-        real = <unsigned>first_lanes(count - i * LANES) & EVERY_LANE
-        near = at_most_i32(keys, pivot) & real
-        if chooser:
-            n_chosen = move_lanes(keys, rows, near, chooser.chosen_keys, chooser.chosen, n_chosen)
-        kept = move_lanes(keys, rows, real ^ near if chooser else near, all_keys, all_rows, kept)
+        near = at_most_i32(keys, pivot) & real_lanes(count, i)
+        n_chosen = move_lanes(keys, rows, near, w.chosen_keys, w.chosen, n_chosen)
+        kept = move_lanes(keys, rows, real_lanes(count, i) ^ near, all_keys, all_rows, kept)
     q.count = kept
     return n_chosen
 
 
+cdef inline int take_stock(Worker* w, Query* q) except -1 nogil:
+    """After verifying, drop the candidates that the result rules out."""
+    if q.best.size >= w.k:
+        settle(&q.best, &w.buffers[SORT_BUFFER])
+    refresh(w, q)
+    drop_above(q, q.key_limit)
+    return 0
+
+
 cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
-    """Verify the candidates up to this key, then drop those that the result rules out."""
-    cdef Py_ssize_t i, n = sift(q, pivot, w)
+    cdef Py_ssize_t i, n = choose_up_to(w, q, pivot)
     cdef double* distances = w.distances
     cdef const int32_t* keys = w.chosen_keys
     cdef double offset = q.probe.offset
@@ -94,11 +115,7 @@ cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
     else:
         verify(w, q, &w.segment.shelf.rows, n)
     offer_chosen(w, q, n, 0)
-    if q.best.size >= w.k:
-        settle(&q.best, &w.buffers[SORT_BUFFER])
-    refresh(w, q)
-    sift(q, q.key_limit, NULL)
-    return 0
+    return take_stock(w, q)
 
 
 cdef inline bint should_give_up(const Worker* w, Query* q, Py_ssize_t n_doubtful) noexcept nogil:
@@ -112,25 +129,30 @@ cdef inline bint should_give_up(const Worker* w, Query* q, Py_ssize_t n_doubtful
     return q.gave_up
 
 
-cdef int drain(Worker* w, Query* q) except -1 nogil:
-    """Verify every candidate that is not ruled out on the way."""
-    cdef Py_ssize_t n_likely, n_wanted = w.k
-    cdef int32_t pivot, wider
+cdef inline int32_t choose_pivot(const Worker* w, Query* q, Py_ssize_t n_wanted) noexcept nogil:
+    """The key up to which to verify next. The query may give up instead."""
     # This many verifications cost no more than another round of choosing and sorting.
     cdef double n_free = (100 + 3 * min(w.k, q.count)) / (3 + measuring_time(&w.ruler, 1))
+    if q.count <= n_wanted + n_free:
+        return INT32_MAX
+    cdef int32_t pivot = key_at_rank(q.keys, q.count, n_wanted, min(n_wanted, 4 * n_free) / 8)
+    if not w.is_sharp or q.probe.exact:
+        return pivot
+    cdef int32_t wider = key_of(w.screen.precision, expected_limit(w, q, pivot))
+    cdef Py_ssize_t n_likely = count_up_to(q.keys, q.count, wider)
+    if n_likely <= n_wanted + n_free:
+        return wider
+    if q.best.limit == INFINITY:
+        should_give_up(w, q, n_likely - w.k)
+    return pivot
+
+
+cdef int drain(Worker* w, Query* q) except -1 nogil:
+    """Verify every candidate that is not ruled out on the way."""
+    cdef Py_ssize_t n_wanted = w.k
     while q.count:
-        pivot = INT32_MAX
-        if q.count > n_wanted + n_free:
-            pivot = key_at_rank(q.keys, q.count, n_wanted)
-            if w.is_sharp and not q.probe.exact:
-                wider = key_of(w.screen.precision, expected_limit(w, q, pivot))
-                n_likely = count_up_to(q.keys, q.count, wider)
-                if n_likely <= n_wanted + n_free:
-                    pivot = wider
-                elif q.best.limit == INFINITY and should_give_up(w, q, n_likely - w.k):
-                    break
-        verify_up_to(w, q, pivot)
-        if should_give_up(w, q, q.count):
+        verify_up_to(w, q, choose_pivot(w, q, n_wanted))
+        if q.gave_up or should_give_up(w, q, q.count):
             break
         n_wanted = max(6 * n_wanted, 32)
     return 0
@@ -140,11 +162,11 @@ cdef int tighten(Worker* w, Query* q) except -1 nogil:
     """Lower the limit part way through the rows, by the k most promising candidates."""
     cdef int32_t pivot
     if q.count >= w.k:
-        pivot = key_at_rank(q.keys, q.count, w.k)
+        pivot = key_at_rank(q.keys, q.count, w.k, w.k / 8)
         if q.guessing:
             q.guess = min(q.guess, expected_limit(w, q, pivot))
             apply_guess(w, q)
-            sift(q, q.key_limit, NULL)
+            drop_above(q, q.key_limit)
         else:
             # Those that only the slack keeps in can wait: most will be ruled out unverified.
             verify_up_to(w, q, min(pivot, key_of(
