@@ -23,7 +23,7 @@ METRICS = [
     ("minkowski", 150),
 ]
 SCREENS = ["components", "tree", "bytes", "shorts", "singles", "doubles"]
-ROUTES = ["auto", *SCREENS, "direct", "split_rows"]
+ROUTES = ["auto", *SCREENS, "abreast", "direct", "split_rows"]
 ALWAYS_FIT = {"MIN_SCREENED_ROWS": 1, "MIN_QUERIES_TO_FIT": 0, "MIN_PAIRS_TO_FIT": 0}
 
 
@@ -53,7 +53,8 @@ def forced(route):
         chosen = planned(*arguments)
         if route == "split_rows":
             return chosen._replace(n_threads=3, split_rows=True)
-        return chosen._replace(route=_kernels.active.Route[f"ONLY_{route.upper()}"])
+        name = "PREFER_ABREAST" if route == "abreast" else f"ONLY_{route.upper()}"
+        return chosen._replace(route=_kernels.active.Route[name])
 
     if route == "components":
         with (

@@ -31,6 +31,12 @@ def _squares(rows: Matrix) -> Matrix:
     return np.einsum("ij,ij->i", rows, rows)
 
 
+def _including(bound: float, direction: int = 1) -> float:
+    """A strict bound that keeps the rows at `bound`. Without them, ties would be work left out."""
+    single = np.float32(bound)
+    return float(single + direction * max(abs(np.spacing(single)), np.finfo(np.float32).tiny))
+
+
 def _stretches(n_rows: int, k: int) -> range:
     """Stretches of rows whose scores stay near the cache, yet dwarf the selection's own cost."""
     return range(0, n_rows, max(2**15, 256 * k))
@@ -215,6 +221,7 @@ class Faiss(Entrant):
         powers = {"euclidean": 2, "minkowski": self.case.p}
         similarities = {"cosine": 1 - radius, "inner_product": -radius}
         bound = similarities.get(self.metric, radius ** powers.get(self.metric, 1))
+        bound = _including(bound, -1 if self.metric in similarities else 1)
         return index.range_search(_floats(queries, self.metric), bound)[2]
 
     def matrix(self, queries: Matrix, data: Matrix) -> Matrix:
@@ -362,7 +369,7 @@ class Napf(Tree):
         return self.tree.knn_search(queries, k, self.query_threads)
 
     def search_radius(self, queries: Matrix, radius: float) -> Any:
-        bound = self.tree_radius(radius) ** self.power
+        bound = _including(self.tree_radius(radius) ** self.power)
         return self.tree.radius_search(self.convert(queries), bound, False)[0]
 
 

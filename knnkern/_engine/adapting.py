@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from knnkern._engine import components, costs, searching
 from knnkern._engine.building import MIN_QUERIES_TO_SHARE_CODES, equip, pack_codes, wants_codes, wants_tree
-from knnkern._engine.planning import AMPLE_STRETCH
+from knnkern._engine.planning import AMPLE_STRETCH, TYPICAL_IN_RADIUS
 from knnkern._engine.precision import MAX_LENT_CELLS, rows_wasted, shorts_pay
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings
@@ -52,7 +52,7 @@ def faster_form(segment: Segment, settings: Settings, request: Request, n_querie
     return segment.with_components(chosen) if chosen else segment
 
 
-def wants_shorts(segment: Segment, settings: Settings, n_queries: int, k: int) -> bool:
+def wants_shorts(segment: Segment, settings: Settings, n_queries: int, k: int | None) -> bool:
     """Whether one search would repay 16-bit codes that the segment lacks."""
     store = segment.store
     if not n_queries or not store.can_sharpen or segment.rows_visited or segment.components:
@@ -60,7 +60,7 @@ def wants_shorts(segment: Segment, settings: Settings, n_queries: int, k: int) -
     # A store with no codes would have packed bytes, which is a little quicker.
     packing = costs.pack(*store.rows.shape) * (0.3 if store.codes is None else 1) + costs.HAND_OFF
     sharing = n_queries if store.rows.size <= MAX_LENT_CELLS else min(n_queries, AMPLE_STRETCH)
-    return shorts_pay(store, settings.metric, k, segment.rows_wasted, packing / sharing)
+    return shorts_pay(store, settings.metric, k or TYPICAL_IN_RADIUS, segment.rows_wasted, packing / sharing)
 
 
 def with_shorts(segment: Segment, settings: Settings, n_queries: int) -> Segment:

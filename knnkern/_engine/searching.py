@@ -20,8 +20,6 @@ MIN_ROWS_TO_ORDER, MIN_QUERIES_TO_ORDER = 2**15, 2**10
 MAX_PROJECTED_QUERIES = 2**15
 # A radius search that could return more than this is first tried on a few queries.
 SAFE_RESULT_BYTES, TRIAL_QUERIES = 2**26, 16
-# The neighbours that a radius search is planned for.
-TYPICAL_IN_RADIUS = 32
 
 
 class Request(NamedTuple):
@@ -60,8 +58,7 @@ def find(segments: tuple[Segment, ...], settings: Settings, request: Request) ->
         return join([find(segments, settings, request.part(slice(*cut))) for cut in cuts])
     most = sum([segment.n_alive for segment in segments])
     most = min(most, k or most)
-    typical = most if radii is None else min(most, TYPICAL_IN_RADIUS)
-    plan = planning.plan(segments, settings, n_queries, typical)
+    plan = planning.plan(segments, settings, n_queries, k if radii is None else None)
     large = radii is not None and n_queries * most * NEIGHBOR_BYTES > SAFE_RESULT_BYTES
     if large:
         plan = _within_memory(plan, segments, request, most)

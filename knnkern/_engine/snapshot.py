@@ -41,7 +41,7 @@ class Snapshot:
         self.segments, self.next_index, self.settings = segments, next_index, settings
         self.shape = (sum([segment.n_alive for segment in segments]), segments[0].rows.shape[1])
         self._queries_seen, self._next_trial = 0, first_trial(segments[0])
-        self._plans: dict[tuple[int, int], Plan] = {}
+        self._plans: dict[tuple[int, int | None], Plan] = {}
 
     @classmethod
     def build(cls, data: Any, settings: Settings, copy: bool, n_queries: int) -> Self:
@@ -78,7 +78,7 @@ class Snapshot:
         n_queries, segments, n_threads = len(queries), self.segments, self.settings.n_threads
         if radii is None and (type(k) is not int or not 0 < k <= self.shape[0]):
             k = check_k(k, self.shape[0])
-        size = (n_queries, k if radii is None and k else searching.TYPICAL_IN_RADIUS)
+        size = (n_queries, k if radii is None else None)
         if (
             n_queries >= searching.MIN_QUERIES_TO_ORDER
             or n_queries * (k or self.shape[0]) > MAX_SMALL_RESULT
@@ -87,7 +87,6 @@ class Snapshot:
             or searching.is_streamed(segments)
         ):
             return self.find(Request(queries, k, radii))
-        self._queries_seen += n_queries
         plan = self._plans.get(size)
         if not plan or (plan.n_threads > 1 and plan.n_threads > resolve_threads(n_threads)):
             if wants_shorts(segments[0], self.settings, *size):
@@ -96,18 +95,19 @@ class Snapshot:
             if len(self._plans) >= MAX_KEPT_PLANS:
                 self._plans = {}
             self._plans[size] = plan
+        self._queries_seen += n_queries
         try:
             return self._in_range(_kernels.active.Search(segments, queries, k, radii).run(*plan))
         except _kernels.active.BadValue:
             self._name_bad_value(queries)
 
     def find(self, request: Request) -> Any:
+        settings, n_queries = self.settings, len(request.queries)
         try:
             self._adapt(request)
-            segments, settings = self.segments, self.settings
-            k = request.k if request.radii is None and request.k else searching.TYPICAL_IN_RADIUS
-            if not request.selective and wants_shorts(segments[0], settings, len(request.queries), k):
-                segments = (with_shorts(segments[0], settings, len(request.queries)), *segments[1:])
+            segments, k = self.segments, request.k if request.radii is None else None
+            if not request.selective and wants_shorts(segments[0], settings, n_queries, k):
+                segments = (with_shorts(segments[0], settings, n_queries), *segments[1:])
             return self._in_range(searching.find(segments, settings, request))
         except _kernels.active.BadValue:
             self._name_bad_value(request.queries if request.own is None else request.queries[:0])

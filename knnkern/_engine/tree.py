@@ -39,14 +39,21 @@ def tree_pays(rows: NDArray[Any], metric: Metric, n_queries: int) -> bool:
     n_rows, n_features = rows.shape
     if n_queries < MIN_QUERIES or n_features > MAX_TRIAL_COLUMNS or metric.name not in TREE_METRICS:
         return False
+    if n_features == 1 and metric.name == "cosine":
+        return True  # there are three directions, and a tree keeps equal rows together
     scan = costs.sweep(metric, n_rows, n_features) * n_queries + costs.pack(n_rows, n_features)
+    k = costs.EXPECTED_K
+    abreast = costs.abreast(metric, rows, k, n_queries)
+    scan = min(scan, (abreast - costs.select(metric, k, n_features)) * n_queries)
     planting = costs.plant(n_rows, n_features)
-    if n_features > SURE_COLUMNS:
+    # Directions can be closer than float32 resolves, and then a tree prunes nothing.
+    is_sure = n_features <= SURE_COLUMNS and (metric.name != "cosine" or rows.itemsize == 1)
+    if not is_sure:
         planting += 2 * costs.plant(min(n_rows, TRIAL_ROWS), n_features)
     budget = (scan - planting) / n_queries
     if budget < costs.walk(_kernels.active.TREE_LEAF_ROWS * min(n_features, 6), n_features):
         return False
-    if n_features <= SURE_COLUMNS:
+    if is_sure:
         return True
     sample = _kernels.active.Store(spaced_sample(rows, TRIAL_ROWS), metric.code, metric.p)
     sample.fit(sample.rows)

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 _Flat = tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]
 
 ISA: str
+ABREAST_LIMITS: tuple[int, int]
 BOX_SHAPE: tuple[int, int]
 MAX_CODED_COLUMNS: int
+QUERIES_A_VECTOR: int
 ROW_MULTIPLE: int
 TREE_LEAF_ROWS: int
 
@@ -19,11 +21,12 @@ class BeyondFloat32(ValueError): ...
 class Route(IntEnum):
     PREFER_TREE = 0
     PREFER_SCAN = 1
-    ONLY_BYTES = 2
-    ONLY_SHORTS = 3
-    ONLY_SINGLES = 4
-    ONLY_DOUBLES = 5
-    ONLY_DIRECT = 6
+    PREFER_ABREAST = 2
+    ONLY_BYTES = 3
+    ONLY_SHORTS = 4
+    ONLY_SINGLES = 5
+    ONLY_DOUBLES = 6
+    ONLY_DIRECT = 7
 
 class Store:
     rows: NDArray[Any]

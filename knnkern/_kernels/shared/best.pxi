@@ -56,6 +56,17 @@ cdef inline int offer(Best* best, double distance, int64_t index, Buffer* scratc
     return True
 
 
+cdef inline void offer_in_order(Best* best, double distance, int64_t index) noexcept nogil:
+    """As `offer` then `settle`, for settled neighbours and a row that is likely to come last."""
+    if not distance <= best.limit:
+        return
+    put_neighbor(best.items, best.size, Neighbor(distance, index))
+    insert(best.items, best.size)
+    best.size = best.n_sorted = min(best.size + 1, best.k)
+    if best.size == best.k:
+        best.limit = best.items.distances[best.k - 1]
+
+
 cdef inline void restart(Best* best, Py_ssize_t k, double radius) noexcept nogil:
     best.size, best.n_sorted, best.k, best.limit = 0, 0, k, radius
 

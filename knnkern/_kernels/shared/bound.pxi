@@ -45,12 +45,28 @@ cdef struct Probe:  # a query, as one screen sees it
     bint exact  # scores are the definition's own sums
 
 
+cdef inline Probe plain_probe(double squares) noexcept nogil:
+    """For float codes of this squared length, and a norm of differences."""
+    cdef Probe probe
+    memset(&probe, 0, sizeof(probe))
+    probe.stats.squares = squares
+    return probe
+
+
 cdef bint is_zero(const Rows* rows, Py_ssize_t row) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(rows.n_features):
         if read_cell(rows, row, j):
             return False
     return True
+
+
+cdef inline bint is_whole_row(const double* cells, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef int whole = 1
+    for j in range(n):
+        whole &= cells[j] == floor(cells[j])
+    return whole
 
 
 cdef inline void start_short_sums(const Screen* s, Probe* probe) noexcept nogil:
@@ -82,8 +98,8 @@ cdef int encode_query(
         if s.precision == SHORTS:
             length = max(size, sqrt(rough_squares(ruler.row, n)))  # the squares may underflow
             probe.gain = scale_for(length / SHORT_QUERY_LENGTH)
-        elif s.lossless and 1 <= size <= s.highest:
-            probe.gain = floor(probe.gain)  # whole numbers then leave no residual
+        elif s.lossless and size <= s.highest and is_whole_row(ruler.row, n):
+            probe.gain, probe.exact = 1, True
         probe.nearest = -INFINITY if size else 0
         own = s[0]
         own.centre, own.scale, own.lossless = origin, probe.gain, False
@@ -105,7 +121,10 @@ cdef int encode_query(
         sign_bytes(s, probe.code, &probe.stats)
         # The tile multiplies by unsigned row codes, which are too large by -lowest.
         probe.offset = -2 * (DOT_ROW_OFFSET + s.lowest) * probe.stats.total
-        probe.offset += probe.stats.squares if s.norm == SQUARES else 0
+        if s.norm == SQUARES:
+            probe.offset += probe.stats.squares
+        elif probe.exact:
+            probe.offset = -2 * DOT_ROW_OFFSET * probe.stats.total  # to -2 q.x
     return 0
 
 
@@ -127,8 +146,7 @@ cdef float box_limit(
     const Screen* axes, const Ruler* ruler, double length, double distance
 ) noexcept nogil:
     """The squared distance, on these few projections, within which a row could count."""
-    cdef Probe probe
-    probe.nearest, probe.offset, probe.exact = 0, 0, False
+    cdef Probe probe = plain_probe(0)
     cdef double limit = score_limit(axes, ruler, &probe, projection_slack(axes, length), distance)
     # The test is made in float32.
     return <float>(limit * (1 + 16 * FLT_EPSILON) + FLT_MIN) if limit < FLT_MAX / 2 else INFINITY
@@ -160,7 +178,7 @@ cdef inline double residual_length(
     return min(0.5, sqrt(residual)) if s.norm == LARGEST else sqrt(residual)
 
 
-cdef double slack_of(const Screen* s, const Ruler* ruler, const Probe* probe) noexcept nogil:
+cdef inline double slack_of(const Screen* s, const Ruler* ruler, const Probe* probe) noexcept nogil:
     """How far the codes can stray from the rows; see the top of this file."""
     cdef double own = residual_length(s, ruler, probe.stats.residual)
     cdef double rows = residual_length(s, ruler, s.residual)
@@ -195,6 +213,8 @@ cdef double score_limit(
     cdef double limit = distance + DBL_MIN
     if distance < probe.nearest:
         return -INFINITY
+    if s.norm == PRODUCTS and probe.exact:
+        return 2 * floor(distance) - probe.offset
     if s.norm == PRODUCTS:
         limit = 2 * ((limit + probe.shift) * probe.gain * s.scale + slack * (1 + margin(ruler)))
         return limit - probe.offset if limit < INFINITY else INFINITY

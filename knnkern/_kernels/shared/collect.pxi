@@ -5,7 +5,6 @@ cdef enum:
     BOX_ROWS = 64  # a whole number of panels on every level
     BOX_AXES = 8
     MAX_BATCH = 512  # queries that share one pass over the rows
-    BATCH_PLACES = MAX_BATCH + TILE_QUERIES  # an even share is rounded up to whole tiles
     MAX_SPARSE_HITS = 2  # of a panel; more are noted a vector at a time
     MIN_CANDIDATES = 1024  # in a query's buffer
     # A full buffer is noticed only after a panel or a leaf, and is then padded by a vector.

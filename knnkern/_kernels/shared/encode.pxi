@@ -276,11 +276,12 @@ cdef void sign_bytes(const Screen* s, char* codes, Code* code) noexcept nogil:
 
 cdef inline vi32 short_squares(const vi32* words, Py_ssize_t n_vectors) noexcept nogil:
     """Each lane's sum of squared 16-bit codes, modulo 2**32."""
-    cdef vi32 even = splat_i32(0), odd = even
-    cdef Py_ssize_t j
-    for j in range(n_vectors // 2):
-        even = dot_shorts(even, words[2 * j], words[2 * j])
-        odd = dot_shorts(odd, words[2 * j + 1], words[2 * j + 1])
+    # GCC 12.2 vectorises a scalar form of this wrongly if the two sums take alternate words.
+    cdef vi32 front = splat_i32(0), back = front
+    cdef Py_ssize_t j, half = n_vectors // 2
+    for j in range(half):
+        front = dot_shorts(front, words[j], words[j])
+        back = dot_shorts(back, words[half + j], words[half + j])
     if n_vectors % 2:
-        even = dot_shorts(even, words[n_vectors - 1], words[n_vectors - 1])
-    return <vi32>(<vu32>even + <vu32>odd)
+        back = dot_shorts(back, words[n_vectors - 1], words[n_vectors - 1])
+    return <vi32>(<vu32>front + <vu32>back)

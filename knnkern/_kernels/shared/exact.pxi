@@ -23,6 +23,7 @@ cdef struct Ruler:
     double* query  # padded with zeros to a multiple of N_SUMS; unit length for cosine
     const uint8_t* query_bytes
     bint query_is_bytes, query_is_zero
+    bint query_is_fine  # enough to underflow beside a row that fits float32
     double* row  # scratch
     uint8_t* bytes  # more
     double* spare  # for a row that is converted
@@ -187,7 +188,8 @@ cdef inline void distances_to(
         if metric == MINKOWSKI:
             unfinished = at_most_f64(found, min(cutoff, DBL_MAX)) & ~at_most_f64(found, 0)
         elif (norm == SQUARES or norm == PRODUCTS) and not in_bytes:
-            unfinished = tiny_lanes(found, TINY_SUM if norm == SQUARES else DBL_MIN)
+            if operand is double or ruler.query_is_fine:
+                unfinished = tiny_lanes(found, TINY_SUM if norm == SQUARES else DBL_MIN)
         found = finish_lanes(metric, found, ruler.n_features)
     if n_rows == 1:
         out[0] = lane(found, 0)
@@ -300,14 +302,31 @@ cdef inline double measuring_time(const Ruler* ruler, Py_ssize_t n) noexcept nog
     ))
 
 
+cdef inline void write_vectors(const operand* x, Py_ssize_t n, vf64* out) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n // WIDE_LANES):
+        out[j] = load(x + j * WIDE_LANES)
+    if n % WIDE_LANES:
+        out[n // WIDE_LANES] = load_up_to(x + n - n % WIDE_LANES, n % WIDE_LANES)
+
+
 cdef void aim(Ruler* ruler, const Rows* queries, Py_ssize_t query, const Rows* at) noexcept nogil:
     """Make a query the one that `measure` measures from, towards the rows `at`."""
     cdef Py_ssize_t n = ruler.n_features
     ruler.query_is_bytes = holds(at, U8) and sums_bytes(ruler.metric, n)
+    ruler.query_is_fine = queries.dtype == F64
     if ruler.query_is_bytes and holds(queries, U8):
         ruler.query_bytes = <const uint8_t*>row_at(queries, query)
         return
-    read_row(queries, query, ruler.query)
+    # Whole vectors can be read back at once, while single cells would first have to reach the cache.
+    if holds(queries, F32):
+        write_vectors(<const float*>row_at(queries, query), n, <vf64*>ruler.query)
+    elif holds(queries, F64):
+        write_vectors(<const double*>row_at(queries, query), n, <vf64*>ruler.query)
+    elif holds(queries, U8):
+        write_vectors(<const uint8_t*>row_at(queries, query), n, <vf64*>ruler.query)
+    else:
+        read_row(queries, query, ruler.query)
     if ruler.query_is_bytes:
         ruler.query_is_bytes = narrow_to_bytes(ruler.query, n, ruler.bytes)
         ruler.query_bytes = ruler.bytes

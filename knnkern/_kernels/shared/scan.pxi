@@ -3,6 +3,9 @@
 cdef enum:
     DIRECT_BLOCK_ROWS = 512
     REPEAT_SLOTS = 4096
+    # Looking for a row's twins costs so many verifications. Short first blocks show if that pays.
+    REPEAT_COST_IN_ROWS = 4
+    FIRST_BLOCK_ROWS = 256
     # Nanoseconds to note a hit and deal with it later. The pilot weighs this against its sweep.
     HIT_TIME = 14
 
@@ -79,7 +82,7 @@ cdef int watch_boxes(Worker* w, Query** batch, Py_ssize_t n_queries) except -1 n
 
 cdef int sweep_boxes(Worker* w, const Stretch* stretch) except -1 nogil:
     """Sweep each box of principal components with just the queries that reach it."""
-    cdef Query* reaching[BATCH_PLACES]
+    cdef Query* reaching[MAX_BATCH + 1]
     cdef Py_ssize_t i, n, n_vectors = round_up(w.queries.n, LANES) // LANES
     cdef Stretch part = stretch[0]
     cdef const float* box
@@ -175,6 +178,19 @@ cdef int pilot(
     return 0
 
 
+cdef Py_ssize_t count_doubtful(const Worker* w, Query** batch, Py_ssize_t n) noexcept nogil:
+    """The rows beyond their k that these queries have verified, or still might."""
+    cdef Py_ssize_t i, count = 0
+    for i in range(n):
+        count += max(0, batch[i].wasted + batch[i].count - w.k)
+    return count
+
+
+cdef Repeat* no_repeats(Worker* w) except NULL nogil:
+    cdef Py_ssize_t size = REPEAT_SLOTS * sizeof(Repeat)
+    return <Repeat*>memset(reserve(&w.buffers[REPEAT_BUFFER], size), 0, size)
+
+
 cdef bint is_repeat(Worker* w, Repeat* repeats, Py_ssize_t row) noexcept nogil:
     """Whether k earlier rows are known to equal this one, which then loses every tie."""
     cdef const Rows* rows = &w.segment.shelf.rows
@@ -245,16 +261,14 @@ cdef int scan_rows(
     const Codes* codes,
 ) except -1 nogil:
     cdef Screen* s = &w.screen
-    cdef Py_ssize_t i, row = start, end = stop, home = start
+    cdef Py_ssize_t i, n_wanted, row = start, end = stop, home = start
     cdef Py_ssize_t block_rows = panels_per_block(s) * s.panel_rows
     cdef double residual, reach
     cdef Stretch stretch
     cdef Repeat* repeats = NULL
     block_rows = min(block_rows, round_up(stop - start, s.panel_rows))
-    if s.precision == DOUBLES and w.k < UNLIMITED:
-        # No screen can tell equal rows apart, so the last one leaves surplus copies out.
-        repeats = <Repeat*>reserve(&w.buffers[REPEAT_BUFFER], REPEAT_SLOTS * sizeof(Repeat))
-        memset(repeats, 0, REPEAT_SLOTS * sizeof(Repeat))
+    # No screen can tell equal rows apart, so the last one leaves surplus copies out.
+    cdef bint minds_repeats = s.precision == DOUBLES and w.k < UNLIMITED
     if codes and start < codes.home < stop:
         row = home = codes.home // s.panel_rows * s.panel_rows
     while row < end and n_queries:
@@ -271,7 +285,12 @@ cdef int scan_rows(
                 row, end = start, home
         else:
             residual, reach = s.residual, s.reach
-            pack_stretch(w, &row, stop, block_rows, repeats, &stretch)
+            n_wanted = block_rows
+            if minds_repeats and not repeats:
+                n_wanted = min(n_wanted, round_up(row - start + FIRST_BLOCK_ROWS, s.panel_rows))
+                if count_doubtful(w, batch, n_queries) > REPEAT_COST_IN_ROWS * (row - start):
+                    repeats = no_repeats(w)
+            pack_stretch(w, &row, stop, n_wanted, repeats, &stretch)
             if s.residual > residual or (s.norm == PRODUCTS and s.reach > reach):
                 for i in range(n_queries):
                     batch[i].slack = slack_of(s, &w.ruler, &batch[i].probe)

@@ -8,8 +8,9 @@ cdef enum:
     COMPONENT_COST_IN_ROWS = 4
 
 cpdef enum Route:
-    # The planner picks one of the first two. The others allow one route only, for tests.
-    PREFER_TREE, PREFER_SCAN, ONLY_BYTES, ONLY_SHORTS, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
+    # The planner picks one of the first three. The others allow one route only, for tests.
+    PREFER_TREE, PREFER_SCAN, PREFER_ABREAST,
+    ONLY_BYTES, ONLY_SHORTS, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
 
 
 cdef int search_segment(
@@ -27,6 +28,8 @@ cdef int search_segment(
     elif shelf.tree.order and route == PREFER_TREE and stop - start == shelf.rows.n:
         w.patience = 1 / verify_cost
         n, coarsest = walk_tree(w, batch, n), DOUBLES
+    elif route == PREFER_ABREAST and stop - start == shelf.rows.n and can_go_abreast(w):
+        n = scan_abreast(w, batch, n)
     elif w.components and w.segment == w.first_segment:
         # Its positions are not rows, so a query cannot give up on just a part of them.
         w.patience = 1.0 / COMPONENT_COST_IN_ROWS if stop - start == shelf.rows.n else 2
@@ -85,6 +88,7 @@ cdef struct Quest:  # what the threads of one search share
     Sink* sinks
     Line* lines
     Py_ssize_t n_parts, n_found
+    Py_ssize_t unit  # the queries that a tile takes at once
     double rows_visited, rows_verified
     void* report
 
@@ -92,7 +96,7 @@ cdef struct Quest:  # what the threads of one search share
 cdef int search_batch(
     Worker* w, const Quest* quest, Query* queries, Py_ssize_t first, Py_ssize_t n, Py_ssize_t part
 ) except -1 nogil:
-    cdef Query* batch[BATCH_PLACES]
+    cdef Query* batch[MAX_BATCH]
     cdef Py_ssize_t i, j, n_rows, cut
     cdef int64_t own
     cdef Best* best
@@ -150,7 +154,7 @@ cdef int search_stretch(
     w.seat, w.buffers = seat, seat.buffers
     prepare_ruler(&w.ruler, quest.metric, quest.p, n_features, &w.buffers[RULER_BUFFER])
     cdef Py_ssize_t k = min(w.k, quest.n_rows) if w.k < UNLIMITED else 0
-    cdef Py_ssize_t n = even_batch(stop - start, n_features, k)
+    cdef Py_ssize_t n = even_batch(stop - start, quest.unit, n_features, k)
     cdef Py_ssize_t room = room_for(min(k, 2 * MIN_PENDING) if quest.radii else k)
     cdef Query* queries = <Query*>reserve(&w.buffers[QUERY_BUFFER], n * sizeof(Query))
     cdef char* items = <char*>reserve(&w.buffers[BEST_BUFFER], n * neighbors_bytes(room))
@@ -238,7 +242,8 @@ cdef class Search:
         if components is not None:
             projection = read_components(components)
             quest.components = &projection
-        shortest = min(round_up(shortest, TILE_QUERIES), longest)
+        quest.unit = ABREAST_QUERIES if route == PREFER_ABREAST else TILE_QUERIES
+        shortest = min(round_up(shortest, quest.unit), longest)
         shortest = min(shortest, 1 + max(0, n_queries - 1) // n_threads)
         if not quest.radii and quest.n_parts == 1:
             result = new_result(&quest.out, 2, shape)
@@ -266,12 +271,13 @@ cdef class Search:
 
 
 cdef Py_ssize_t even_batch(
-    Py_ssize_t n_queries, Py_ssize_t n_features, Py_ssize_t k
+    Py_ssize_t n_queries, Py_ssize_t unit, Py_ssize_t n_features, Py_ssize_t k
 ) noexcept nogil:
     cdef Py_ssize_t each = 16 * n_features + 32 * k + 16 * capacity_for(k, n_features)
     # Very wide rows need their share of the scratch for a panel.
     cdef Py_ssize_t budget = BATCH_BYTES // (1 if n_features <= MAX_BYTE_COLUMNS else 3)
     cdef Py_ssize_t most = max(1, min(<Py_ssize_t>MAX_BATCH, budget // each))
-    if n_queries <= most or most < TILE_QUERIES:
+    if n_queries <= most or most < unit:
         return min(n_queries, most)
-    return round_up(n_queries // (round_up(n_queries, most) // most) + 1, TILE_QUERIES)
+    most -= most % unit
+    return round_up(1 + (n_queries - 1) // (round_up(n_queries, most) // most), unit)

@@ -7,6 +7,7 @@
 cdef enum:
     INSERTION_ITEMS = 4
     COUNTED_ITEMS = 2 * LANES  # a key's place among so few is the count of smaller ones
+    COUNTED_VECTORS = 3  # of distances, likewise
     # A coarse distance is a float of this many binades, so it resolves near rows as well as far.
     BINADE_BITS = 5
     MAX_KEYED_ITEMS = 1 << 24
@@ -187,15 +188,50 @@ cdef int sort_plainly(Neighbors items, Py_ssize_t n, Buffer* scratch) except -1 
     return 0
 
 
+cdef inline bint is_sorted(Neighbors items, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, start = 1
+    cdef int unsorted = 0
+    while start < n and not unsorted:
+        for i in range(start, min(n, start + 32)):
+            unsorted |= precedes(neighbor_at(items, i), neighbor_at(items, i - 1))
+        start += 32
+    return not unsorted
+
+
+cdef inline bint sort_distinct(Neighbors items, Py_ssize_t n) noexcept nogil:
+    """Place each of a few neighbours by counting the nearer ones. Fails if any two tie."""
+    cdef vf64[COUNTED_VECTORS] distances
+    cdef int64_t[COUNTED_VECTORS * WIDE_LANES] indices
+    cdef int[COUNTED_VECTORS * WIDE_LANES] places
+    cdef Py_ssize_t i, j, n_vectors = (n + WIDE_LANES - 1) // WIDE_LANES
+    cdef uint64_t within, taken = 0
+    for j in range(n_vectors):
+        distances[j] = load(items.distances + j * WIDE_LANES)
+    for i in range(n):
+        within, indices[i] = 0, items.indices[i]
+        for j in range(n_vectors):
+            within |= <uint64_t>at_most_f64(distances[j], items.distances[i]) << j * WIDE_LANES
+        places[i] = count_ones(within & first_lanes(n))
+        taken |= 1ULL << places[i]
+    if taken != first_lanes(n) << 1:
+        return False
+    for i in range(n):
+        put_neighbor(items, places[i] - 1, Neighbor((<double*>distances)[i], indices[i]))
+    return True
+
+
 cdef int sort_neighbors(
     Neighbors items, Py_ssize_t n, Py_ssize_t k, Buffer* scratch
 ) except -1 nogil:
     """Put the first k in order, and leave the other places spoilt."""
     cdef Py_ssize_t i, place
-    cdef int unsorted = 0
     if n <= INSERTION_ITEMS:
         for i in range(1, n):
             insert(items, i)
+        return 0
+    if n <= COUNTED_VECTORS * WIDE_LANES and sort_distinct(items, n):
+        return 0
+    if is_sorted(items, n):  # as ties mostly are
         return 0
     if n > MAX_KEYED_ITEMS:
         return sort_plainly(items, n, scratch)
@@ -219,9 +255,7 @@ cdef int sort_neighbors(
     for i in range(n):
         place = in_order[i] & ((1 << place_bits) - 1)
         put_neighbor(items, i, neighbor_at(before, place))
-    for i in range(1, n):
-        unsorted |= precedes(neighbor_at(items, i), neighbor_at(items, i - 1))
-    return sort_runs(items, n, k, in_order, place_bits) if unsorted else 0
+    return 0 if is_sorted(items, n) else sort_runs(items, n, k, in_order, place_bits)
 
 
 cdef int sort_runs(

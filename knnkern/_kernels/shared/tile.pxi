@@ -90,7 +90,7 @@ cdef inline lanes broadcast(lanes* kind, const char* code, Py_ssize_t j) noexcep
 
 cdef inline void accumulate(
     lanes* sums, const Tile* tile, const char* panel, Py_ssize_t strip_bytes, Norm norm,
-    Dot form, int n_queries,
+    Dot form, int n_queries, int n_strips,
 ) noexcept nogil:
     cdef Py_ssize_t j = 0
     cdef int q, strip, i
@@ -98,15 +98,15 @@ cdef inline void accumulate(
     cdef const lanes* rows
     cdef uint64_t zero = 0
     for q in range(n_queries):
-        for strip in range(TILE_STRIPS):
-            sums[q * TILE_STRIPS + strip] = broadcast(
+        for strip in range(n_strips):
+            sums[q * n_strips + strip] = broadcast(
                 sums, <const char*>&tile.starts[q] if form == SHORT_DOT else <const char*>&zero, 0
             )
     while True:
         for q in range(n_queries):
             query = broadcast(sums, tile.queries[q], j)
-            for strip in range(TILE_STRIPS):
-                i = q * TILE_STRIPS + strip
+            for strip in range(n_strips):
+                i = q * n_strips + strip
                 rows = <const lanes*>(panel + strip * strip_bytes) + j
                 if lanes is vi32:
                     if form == NARROW_DOT:
@@ -171,7 +171,7 @@ cdef inline Py_ssize_t sweep_as(
     while panel < stop:
         accumulate(
             sums, tile, tile.strips + panel * TILE_STRIPS * strip_bytes, strip_bytes, norm, form,
-            n_queries,
+            n_queries, TILE_STRIPS,
         )
         if lanes is vu64:
             for q in range(n_queries):

@@ -20,7 +20,7 @@ cdef struct Party:
     vf64* query_chunks  # the first chunk of each query, then the second of each, and so on
     vf64* row_chunks  # likewise
     vf64* sums  # of each pair in the band
-    uint64_t[BATCH_PLACES] wanted  # each query's rows in the band
+    uint64_t[MAX_BATCH] wanted  # each query's rows in the band
 
 
 cdef inline Py_ssize_t largest_party(Py_ssize_t n_features) noexcept nogil:
@@ -226,7 +226,7 @@ cdef int verify_together(
     """The first round of `drain`, for all the queries. Their candidates are in the rows' order."""
     cdef Py_ssize_t i, row, n, most = largest_party(w.ruler.n_features)
     cdef Py_ssize_t row_bytes = round_up(w.ruler.n_features, CHUNK_COLUMNS) * sizeof(double)
-    cdef int32_t[BATCH_PLACES] members
+    cdef int32_t[MAX_BATCH] members
     cdef Party party
     cdef Query* q
     party.row_chunks = <vf64*>reserve(&w.buffers[BLOCK_BUFFER], BAND_ROWS * row_bytes)

@@ -28,10 +28,6 @@ cdef int visit_leaf(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 nog
                 first, NULL,
             )
         first += PANEL_ROWS
-    return keep_up(w, q)
-
-
-cdef inline int keep_up(Worker* w, Query* q) except -1 nogil:
     if q.count >= q.tighten_at:
         tighten(w, q)
         w.tile.limits[0] = q.tile_limit
@@ -42,17 +38,22 @@ cdef int visit_twins(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 no
     """Equal rows, in ascending order: only the first k allowed ones can count."""
     cdef Worker* w = walk.worker
     cdef Query* q = walk.query
-    cdef Py_ssize_t count, n_wanted = w.k
-    cdef int lane = start % LANES
+    cdef Py_ssize_t n_wanted = w.k
     w.tile.strips = walk.tree.strips + start // LANES * w.screen.strip_bytes
-    if sweep(&w.tile, &w.screen, 0, 1) == 0 and w.tile.hits[0] >> lane & 1:
-        while start < stop and n_wanted and not q.gave_up:
-            count = q.count
-            collect(w, q, 0, 1 << lane, start - lane, NULL)
-            n_wanted -= q.count - count
-            start += 1
-            w.rows_visited += 1
-            keep_up(w, q)
+    if q.gave_up or sweep(&w.tile, &w.screen, 0, 1) or not w.tile.hits[0] >> start % LANES & 1:
+        return 0
+    w.chosen[0] = w.order[start]
+    verify(w, q, &w.segment.shelf.rows, 1)
+    cdef double distance = w.distances[0]
+    while start < stop and n_wanted:
+        if is_allowed(w, w.order[start]):
+            if not offer(&q.best, distance, index_of(w.segment, w.order[start]), &w.buffers[SORT_BUFFER]):
+                break
+            n_wanted -= 1
+        start += 1
+    w.rows_visited += LANES
+    take_stock(w, q)
+    w.tile.limits[0] = q.tile_limit
     return 0
 
 
@@ -109,4 +110,6 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
             if not guessed_wrong(w, batch[i]):
                 break
         spend(w.seat, (w.rows_visited - visited) * (1 + n / 16))
+        if batch[i].gave_up:
+            w.rows_visited = visited + shelf.rows.n
     return take_unfinished(w, batch, n_queries)

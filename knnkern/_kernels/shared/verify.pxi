@@ -103,14 +103,14 @@ cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
     cdef Py_ssize_t i, n = choose_up_to(w, q, pivot)
     cdef double* distances = w.distances
     cdef const int32_t* keys = w.chosen_keys
-    cdef double offset = q.probe.offset
+    cdef double offset = q.probe.offset, factor = -0.5 if w.screen.norm == PRODUCTS else 1
     if n == 0:
         return 0
     for i in range(n if w.order else 0):
         w.chosen[i] = w.order[w.chosen[i]]
     if q.probe.exact:
         for i in range(n):
-            distances[i] = keys[i] + offset
+            distances[i] = (keys[i] + offset) * factor
         finish_all(w.ruler.metric, distances, n, w.ruler.n_features)
     else:
         verify(w, q, &w.segment.shelf.rows, n)
