@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from knnkern import _kernels
-from knnkern._engine.chunks import check_all
 from knnkern._engine.matrices import fill_matrix
 from knnkern._engine.memory import check_fits
 from knnkern._engine.metrics import resolve_metric
+from knnkern._engine.rows import check_all
 from knnkern._engine.threads import check_threads
 from knnkern._engine.validation import name_bad_value, read_rows
 

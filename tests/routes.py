@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 
 from knnkern import _kernels
-from knnkern._engine import building, components, planning, snapshot
+from knnkern._engine import codes, components, planning, snapshot
 from knnkern._engine.tree import TREE_METRICS
 
 METRICS = [
@@ -60,7 +60,7 @@ def forced(route):
         with (
             mock.patch.object(snapshot.Snapshot, "_adapt", use_components),
             mock.patch.object(snapshot, "first_trial", return_value=0),
-            mock.patch.multiple(building, **ALWAYS_FIT, MIN_QUERIES_TO_KEEP_CODES=0),
+            mock.patch.multiple(codes, **ALWAYS_FIT, MIN_QUERIES_TO_KEEP_CODES=0),
         ):
             yield
         return
@@ -69,7 +69,7 @@ def forced(route):
         return
     with (
         mock.patch.object(planning, "plan", plan),
-        mock.patch.multiple(building, **ALWAYS_FIT),
+        mock.patch.multiple(codes, **ALWAYS_FIT),
     ):
         yield
 

@@ -77,7 +77,7 @@ def draw_k(rng, limit):
     return int(min(limit, rng.choice([1, 2, 10, 32, 33, 100, rng.integers(1, limit + 1)])))
 
 
-@share(0.595, quick=900)
+@share(0.545, quick=900)
 @given(CASES, one_of(ROUTES))
 def test_searches(case, route):
     (data, queries), (metric, p) = arrays(case), case["metric"]
@@ -110,6 +110,23 @@ def test_batches_on_many_rows(case, route):
         assert_same([part[some] for part in found], oracle.nearest(matrix, k))
         within = index.search_radius(queries, found[0][:, -1], k)
         assert_same(within[:2], [part.ravel() for part in found])
+
+
+@share(0.05, quick=200)
+@given(CASES, one_of(["auto", "auto", "abreast", "shorts", "singles"]))
+def test_batches_on_few_rows(case, route):
+    """Only batches rank abreast, verify together, and pass over a screen that has failed."""
+    rng, (metric, p) = np.random.default_rng(case["seed"]), case["metric"]
+    sizes = {"n_queries": rng.choice([17, 70, 130]), "n_features": rng.choice([2, 9, 33, 97, 200])}
+    data, queries = arrays(case | sizes, most_cells=6000 if metric == "minkowski" else 20_000)
+    matrix = oracle.distances(queries, data, metric, p)
+    with running(case, route, data, queries):
+        index = knnkern.Index(data, metric, p, "brute", n_threads=int(rng.integers(1, 3)))
+        for _ in range(2):
+            expected = oracle.nearest(matrix, k := draw_k(rng, len(data)))
+            assert_same(index.search(queries, k), expected)
+        radii = expected[0][:, -1]
+        assert_same(index.search_radius(queries, radii), oracle.within(matrix, radii))
 
 
 @share(0.25, quick=350)

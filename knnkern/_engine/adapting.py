@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knnkern._engine import components, costs, searching
-from knnkern._engine.building import MIN_QUERIES_TO_SHARE_CODES, equip, pack_codes, wants_codes, wants_tree
-from knnkern._engine.planning import AMPLE_STRETCH, TYPICAL_IN_RADIUS
-from knnkern._engine.precision import MAX_LENT_CELLS, rows_wasted, shorts_pay
+from knnkern._engine import codes, components, costs, searching
+from knnkern._engine.building import equip, wants_codes, wants_tree
+from knnkern._engine.planning import TYPICAL_IN_RADIUS
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings
 from knnkern._engine.tree import rows_visited
@@ -31,12 +30,14 @@ def faster_form(segment: Segment, settings: Settings, request: Request, n_querie
     if n_queries > 2 * segment.planned_for:
         tree = wants_tree(rows, settings, False, n_queries)
         if tree or wants_codes(store, settings, n_queries, tree):
-            store = store.copy()
+            store = store.copy(with_codes=True)
+            is_first = n_queries == len(request.queries)  # and so may be the only search
+            if is_first and not tree and codes.packs_as_it_goes(rows, n_queries):
+                store.fit(rows)
+                return segment._replace(store=store)
             n_threads = costs.threads_for(costs.pack(*rows.shape), settings.n_threads)
             equip(store, rows, settings, n_queries, tree, n_threads)
-            segment = segment._replace(
-                store=store, rows_visited=rows_visited(store), rows_wasted=rows_wasted(store, n_queries)
-            )
+            segment = segment._replace(store=store, rows_visited=rows_visited(store))
     if store.codes is None or segment.rows_visited:
         return segment
 
@@ -53,20 +54,14 @@ def faster_form(segment: Segment, settings: Settings, request: Request, n_querie
 
 
 def wants_shorts(segment: Segment, settings: Settings, n_queries: int, k: int | None) -> bool:
-    """Whether one search would repay 16-bit codes that the segment lacks."""
-    store = segment.store
-    if not n_queries or not store.can_sharpen or segment.rows_visited or segment.components:
-        return False
-    # A store with no codes would have packed bytes, which is a little quicker.
-    packing = costs.pack(*store.rows.shape) * (0.3 if store.codes is None else 1) + costs.HAND_OFF
-    sharing = n_queries if store.rows.size <= MAX_LENT_CELLS else min(n_queries, AMPLE_STRETCH)
-    return shorts_pay(store, settings.metric, k or TYPICAL_IN_RADIUS, segment.rows_wasted, packing / sharing)
+    """Whether one search would repay `with_shorts`. A radius search has no `k`."""
+    return not segment.rows_visited and codes.repay_shorts(
+        segment.store, settings.metric, n_queries, k or TYPICAL_IN_RADIUS
+    )
 
 
-def with_shorts(segment: Segment, settings: Settings, n_queries: int) -> Segment:
-    """Codes that few queries share, or that are too large, are packed as the search goes."""
-    store, rows = segment.store.over(segment.rows), segment.rows
-    store.sharpen()
-    if n_queries >= MIN_QUERIES_TO_SHARE_CODES and store.is_checked and rows.size <= MAX_LENT_CELLS:
-        pack_codes(store, rows, costs.threads_for(costs.pack(*rows.shape), settings.n_threads))
+def with_shorts(segment: Segment, settings: Settings, k: int | None) -> Segment:
+    store, rows = segment.store.copy(with_codes=False), segment.rows
+    n_threads = costs.threads_for(costs.pack(*rows.shape), settings.n_threads)
+    codes.add_codes(store, rows, settings.metric, k or TYPICAL_IN_RADIUS, n_threads)
     return segment._replace(store=store)

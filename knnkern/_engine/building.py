@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern import _kernels
-from knnkern._engine import costs
+from knnkern._engine import codes, costs
 from knnkern._engine.memory import is_plain, memory_map_of
 from knnkern._engine.metrics import Metric
-from knnkern._engine.precision import MAX_KEPT_CELLS, MAX_LENT_CELLS, rows_wasted, shorts_pay
 from knnkern._engine.segments import Segment, Settings
 from knnkern._engine.threads import split
 from knnkern._engine.tree import SURE_COLUMNS, plant_tree, rows_visited, tree_pays
@@ -17,24 +16,14 @@ from knnkern._engine.validation import name_bad_value
 
 # The kernels number a segment's rows in 32 bits.
 MAX_ROWS = 2**31 - 2**10
-# Fewer rows are measured directly, which keeps `add` of a single row cheap.
-MIN_SCREENED_ROWS = 48
-# So are rows that fewer queries will see, or with fewer pairs of cells to compare in all.
-MIN_QUERIES_TO_FIT, MIN_PAIRS_TO_FIT = 3, 2**15
-# For fewer queries, a one-off search packs as it goes.
-MIN_QUERIES_TO_KEEP_CODES = 192
-# But codes that fit the cache are cheap to keep, and then threads can share out the queries.
-MAX_CACHED_CELLS, MIN_QUERIES_TO_SHARE_CODES = 2**22, 12
 # A memory map gets codes or a tree only where those are small. Otherwise it is streamed in
 # slices, which stay in the page cache while all the queries see them.
 MAX_MAPPED_CODE_BYTES, MAX_MAPPED_TREE_BYTES, SLICE_BYTES = 2**26, 2**29, 2**29
-# A box that proved too small is fitted again, to this many cells.
-MAX_REFIT_CELLS = 2**27
 
 
 def wants_tree(rows: NDArray[Any], settings: Settings, copy: bool, n_queries: int) -> bool:
     n_rows, n_features = rows.shape
-    if settings.algorithm != "auto" or n_rows < MIN_SCREENED_ROWS:
+    if settings.algorithm != "auto" or n_rows < codes.MIN_SCREENED_ROWS:
         return n_rows > 0 and settings.algorithm == "kd_tree"
     large = n_rows * (8 * n_features + 24) > MAX_MAPPED_TREE_BYTES
     if large and not copy and memory_map_of(rows) is not None:
@@ -66,12 +55,6 @@ def build_segments(
         name_bad_value((rows, "data", 0))
 
 
-def _packs_as_it_goes(rows: NDArray[Any], n_queries: int) -> bool:
-    """Whether a one-off search has too few queries to keep codes for."""
-    shared = rows.size <= MAX_CACHED_CELLS and n_queries >= MIN_QUERIES_TO_SHARE_CODES
-    return n_queries < MIN_QUERIES_TO_KEEP_CODES and not shared
-
-
 def _parts(rows: NDArray[Any], indices: Any, n_parts: int) -> list[tuple[NDArray[Any], Any]]:
     return [
         (rows[start:stop], indices + start if isinstance(indices, int) else indices[start:stop])
@@ -98,7 +81,7 @@ def _built_segments(
             _segment(_unpacked_store(rows, metric, costs.EXPECTED_QUERIES), its_indices, n_queries)
             for rows, its_indices in _parts(source, indices, -(-source.nbytes // SLICE_BYTES))
         )
-    if only_k and not tree and _packs_as_it_goes(source, n_queries):
+    if only_k and not tree and codes.packs_as_it_goes(source, n_queries):
         return (_segment(_unpacked_store(source, metric, n_queries), indices, n_queries),)
     n_threads = costs.threads_for(costs.pack(*source.shape), settings.n_threads)
     rows = source
@@ -113,16 +96,11 @@ def _built_segments(
     return (_segment(store, indices, n_queries),)
 
 
-def _repay_fitting(store: Any, n_queries: int) -> bool:
-    return n_queries >= MIN_QUERIES_TO_FIT and n_queries * store.rows.size >= MIN_PAIRS_TO_FIT
-
-
 def wants_codes(store: Any, settings: Settings, n_queries: int, tree: bool) -> bool:
-    n_rows, n_features = store.rows.shape
     # Between a few columns and many, large batches can prefer the scan to the tree.
-    if tree and (settings.algorithm == "kd_tree" or n_features <= SURE_COLUMNS):
+    if tree and (settings.algorithm == "kd_tree" or store.rows.shape[1] <= SURE_COLUMNS):
         return False
-    return store.codes is None and n_rows >= MIN_SCREENED_ROWS and _repay_fitting(store, n_queries)
+    return codes.repay_packing(store, n_queries)
 
 
 def equip(
@@ -135,29 +113,15 @@ def equip(
     only_k: int | None = None,
 ) -> None:
     """Fill a store's rows from `source`, and give it the codes and the tree that it lacks."""
-    rows, codes = store.rows, wants_codes(store, settings, n_queries, tree)
-    if (codes or tree) and not store.is_fitted:
+    coded = wants_codes(store, settings, n_queries, tree)
+    if (coded or tree) and not store.is_fitted:
         store.fit(source)
-    if codes and rows.shape[1] <= _kernels.active.MAX_CODED_COLUMNS:
-        if (
-            rows.size <= (MAX_LENT_CELLS if only_k else MAX_KEPT_CELLS)
-            and store.can_sharpen
-            and shorts_pay(store, settings.metric, only_k or costs.EXPECTED_K)
-        ):
-            store.sharpen()
-        pack_codes(store, source, n_threads)
-    elif store.codes is None and (not tree or rows is not source):
+    if coded:
+        codes.add_codes(store, source, settings.metric, only_k, n_threads)
+    elif store.codes is None and (not tree or store.rows is not source):
         store.fill(source, n_threads)
     if tree:
         plant_tree(store, settings.n_threads)
-
-
-def pack_codes(store: Any, source: NDArray[Any], n_threads: int) -> None:
-    store.allocate_codes()
-    store.fill(source, n_threads)
-    if store.has_outliers:
-        store.fit(store.rows, MAX_REFIT_CELLS // source.shape[1])
-        store.fill(store.rows, n_threads)
 
 
 def _segment(store: Any, indices: int | NDArray[np.int64], n_queries: int) -> Segment:
@@ -166,13 +130,12 @@ def _segment(store: Any, indices: int | NDArray[np.int64], n_queries: int) -> Se
         if n_rows and indices[-1] - indices[0] >= n_rows:
             scattered = np.array(indices)
         indices = int(indices[0]) if n_rows else 0
-    visited, wasted = rows_visited(store), rows_wasted(store, n_queries)
-    return Segment(store, indices, scattered, None, n_rows, visited, wasted, n_queries)
+    return Segment(store, indices, scattered, None, n_rows, rows_visited(store), n_queries)
 
 
 def _unpacked_store(rows: NDArray[Any], metric: Metric, n_queries: int) -> Any:
     """A store that reads nothing but a sample now; each search checks what it reads."""
     store = _kernels.active.Store(rows, metric.code, metric.p)
-    if _repay_fitting(store, n_queries):
+    if codes.repay_fitting(rows, n_queries):
         store.fit(rows, max(32, n_queries))  # the more queries, the more a good fit repays
     return store

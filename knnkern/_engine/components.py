@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from knnkern import _kernels
 from knnkern._engine import costs
-from knnkern._engine.chunks import spaced_sample
 from knnkern._engine.matrices import fill_matrix
 from knnkern._engine.metrics import Metric, resolve_metric
+from knnkern._engine.rows import spaced_sample
 from knnkern._engine.threads import resolve_threads, split
 from knnkern._engine.tree import plant_tree
 from knnkern._kernels.pool import run_tasks

@@ -1,10 +1,5 @@
 """Rough times in nanoseconds on one core. They choose routes, and never change an answer."""
 
-import math
-from typing import Any
-
-from numpy.typing import NDArray
-
 from knnkern import _kernels
 from knnkern._engine.metrics import Metric
 from knnkern._engine.threads import resolve_threads
@@ -15,7 +10,6 @@ HAND_OFF = 6_000
 STRETCH = 500
 # The queries that an index is built for. It adapts if many more come, or with a larger k.
 EXPECTED_QUERIES, EXPECTED_K = 1000, 10
-ABREAST_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine")
 
 
 def read(n_bytes: float) -> float:
@@ -43,24 +37,11 @@ def select(metric: Metric, k: int, n_features: int) -> float:
     return 250 + k * (25 + per_cell * n_features)
 
 
-def shares_rows(n_rows: int, n_features: int, k: int) -> bool:
-    """Whether a long stretch of queries would verify its candidates together."""
-    return n_features >= 64 and 16 * k > n_rows
-
-
-def abreast(metric: Metric, rows: NDArray[Any], k: int, n_queries: int) -> float:
+def abreast(metric: Metric, n_rows: int, n_features: int, k: int, n_queries: int) -> float:
     """One of so many queries that are ranked side by side, with its selection."""
-    kernels, (n_rows, n_features) = _kernels.active, rows.shape
-    most_rows, largest_k = kernels.ABREAST_LIMITS
-    if n_rows > most_rows or k > largest_k or n_queries < 16 or metric.name not in ABREAST_METRICS:
-        return math.inf
-    # Bytes tie too often, and the scan verifies long rows faster where many queries want each.
-    if rows.itemsize == 1 or shares_rows(n_rows, n_features, k):
-        return math.inf
-    ranking = n_rows * (1.6 * n_features + 2.25 * k + 7) * 0.115 / kernels.QUERIES_A_VECTOR
-    idle = 1 + kernels.QUERIES_A_VECTOR / n_queries
-    coding = pack(n_rows, n_features) / min(n_queries, 256)
-    return 80 + ranking * idle + coding + k * verify_one(metric, n_features)
+    lanes = _kernels.active.QUERIES_A_VECTOR
+    ranking = n_rows * (1.6 * n_features + 2.25 * k + 7) * 0.115 * (1 / lanes + 1 / n_queries)
+    return 80 + ranking + k * verify_one(metric, n_features)
 
 
 def verify_one(metric: Metric, n_features: int) -> float:

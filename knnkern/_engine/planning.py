@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from knnkern import _kernels
 from knnkern._engine import costs
+from knnkern._engine.metrics import Metric
 from knnkern._engine.segments import Segment, Settings
 
 NEIGHBOR_BYTES = 16
@@ -15,6 +16,12 @@ PASSES_A_STRETCH = 8
 AMPLE_STRETCH, LONGEST_STRETCH = 252, 4096
 # The neighbours that a radius search is planned for.
 TYPICAL_IN_RADIUS = 32
+ABREAST_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine")
+MIN_ABREAST_QUERIES = 16
+# Past these cells or this k, the scan of bytes is quicker, since it verifies nothing.
+MAX_ABREAST_BYTES, MAX_ABREAST_BYTE_K = 2**13, 16
+# Ranking abreast has to beat a tree by this factor, since a tree copes better with repeated rows.
+TREE_PREFERENCE = 2
 
 
 class Plan(NamedTuple):
@@ -30,19 +37,19 @@ class Plan(NamedTuple):
 def plan(segments: tuple[Segment, ...], settings: Settings, n_queries: int, k: int | None) -> Plan:
     """Choose the route, and whether to share out queries or rows. A radius search has no `k`."""
     metric, routes, first = settings.metric, _kernels.active.Route, segments[0]
+    n_rows, n_features = first.rows.shape
     n_found = k or min(first.n_alive, TYPICAL_IN_RADIUS)
     per_pass, per_query, per_walk = _scan_and_walk(segments, settings, n_found)
-    selecting = costs.select(metric, n_found, first.rows.shape[1]) * n_queries
+    selecting = costs.select(metric, n_found, n_features) * n_queries
     route, scanning = routes.PREFER_SCAN, per_pass + per_query * n_queries
-    if per_walk:
-        if first.store.codes is None or per_walk * n_queries < scanning:
-            route, per_pass, per_query = routes.PREFER_TREE, 0, per_walk
-    elif k and first.store.is_fitted:
-        abreast = costs.abreast(metric, first.rows, k, n_queries)
-        if abreast * n_queries < scanning + selecting:
-            route, per_pass, per_query = routes.PREFER_ABREAST, costs.pack(*first.rows.shape), abreast
-            selecting = 0
+    if per_walk and (first.store.codes is None or per_walk * n_queries < scanning):
+        route, per_pass, per_query = routes.PREFER_TREE, 0, per_walk
     total = per_pass + per_query * n_queries + selecting
+    if k and _suits_abreast(first, metric, n_queries, k):
+        coding = costs.pack(n_rows, n_features)
+        abreast = coding + costs.abreast(metric, n_rows, n_features, k, n_queries) * n_queries
+        if abreast * (TREE_PREFERENCE if per_walk else 1) < total:
+            route, per_pass, total = routes.PREFER_ABREAST, coding, abreast
     n_threads = costs.threads_for(total, settings.n_threads)
     if n_threads == 1 or not n_queries:
         return Plan(route)
@@ -52,9 +59,27 @@ def plan(segments: tuple[Segment, ...], settings: Settings, n_queries: int, k: i
     few = n_queries * n_found * n_threads * NEIGHBOR_BYTES < MAX_PARTS_BYTES
     split_rows = route == routes.PREFER_SCAN and few and by_rows < by_queries
     shortest = PASSES_A_STRETCH * (per_pass + costs.STRETCH) * n_queries / (total - per_pass)
-    if costs.shares_rows(*first.rows.shape, 2 * n_found):
+    if _shares_rows(first, n_found):
         shortest = AMPLE_STRETCH
     return Plan(route, n_threads, split_rows, min(1 + int(shortest), AMPLE_STRETCH))
+
+
+def _shares_rows(segment: Segment, k: int) -> bool:
+    """Roughly, whether a long stretch of queries would verify its candidates together."""
+    n_rows, n_features = segment.rows.shape
+    return min(n_features, 320) * k > 8 * n_rows
+
+
+def _suits_abreast(segment: Segment, metric: Metric, n_queries: int, k: int) -> bool:
+    rows, (most_rows, largest_k) = segment.rows, _kernels.active.ABREAST_LIMITS
+    if n_queries < MIN_ABREAST_QUERIES or len(rows) > most_rows or k > largest_k:
+        return False
+    if rows.itemsize == 1 and (
+        metric.name == "cosine" or rows.size > MAX_ABREAST_BYTES or k > MAX_ABREAST_BYTE_K
+    ):
+        return False
+    fitted = segment.store.is_fitted
+    return fitted and metric.name in ABREAST_METRICS and not _shares_rows(segment, k)
 
 
 def _scan_and_walk(
@@ -72,7 +97,7 @@ def _scan_and_walk(
             itemsize = store.rows.itemsize
             per_query += costs.verify(metric, components.n_survivors, n_features, itemsize)
         per_query += costs.sweep(metric, n_rows, code_bytes)
-        if components or store.codes is not None:
+        if components or store.uses_codes:
             per_pass += costs.read(n_rows * (code_bytes + 4))
         else:
             per_pass += costs.pack(n_rows, n_features)

@@ -86,7 +86,10 @@ def _run(segments: tuple[Segment, ...], request: Request, plan: Plan, report: An
         and first.rows_visited
         and len(first.rows) >= MIN_ROWS_TO_ORDER
     ):
-        order = _in_order_of(first.store.find_leaves(queries, plan.n_threads))
+        if queries is first.rows:
+            order = first.store.tree_order.astype(np.int64)
+        else:
+            order = _in_order_of(first.store.find_leaves(queries, plan.n_threads))
     return kernels.Search(segments, *request[:-1]).run(*plan, order, components, report)
 
 

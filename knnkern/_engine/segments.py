@@ -24,7 +24,6 @@ class Segment(NamedTuple):
     alive: NDArray[np.bool_] | None  # None if no row was removed
     n_alive: int
     rows_visited: float = 0  # by a query in the tree, if there is one
-    rows_wasted: float = 0  # by a query that verifies what byte codes let through
     planned_for: int = 0  # queries
     components: Components | None = None  # in place of the store's own codes
 
@@ -33,7 +32,7 @@ class Segment(NamedTuple):
         return self.store.rows
 
     def with_components(self, components: Components) -> "Segment":
-        return self._replace(store=self.store.over(self.rows), components=components)
+        return self._replace(store=self.store.copy(with_codes=False), components=components)
 
     def live_indices(self) -> NDArray[np.int64]:
         indices = self.indices

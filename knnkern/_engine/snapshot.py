@@ -10,10 +10,10 @@ from knnkern import _kernels
 from knnkern._engine import costs, planning, searching
 from knnkern._engine.adapting import faster_form, first_trial, wants_shorts, with_shorts
 from knnkern._engine.building import build_segments
-from knnkern._engine.chunks import check_all
 from knnkern._engine.memory import is_read_only_map, memory_map_of
 from knnkern._engine.neighbors import Nearest
 from knnkern._engine.planning import Plan
+from knnkern._engine.rows import check_all
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings
 from knnkern._engine.threads import resolve_threads
@@ -107,7 +107,7 @@ class Snapshot:
             self._adapt(request)
             segments, k = self.segments, request.k if request.radii is None else None
             if not request.selective and wants_shorts(segments[0], settings, n_queries, k):
-                segments = (with_shorts(segments[0], settings, n_queries), *segments[1:])
+                segments = (with_shorts(segments[0], settings, k), *segments[1:])
             return self._in_range(searching.find(segments, settings, request))
         except _kernels.active.BadValue:
             self._name_bad_value(request.queries if request.own is None else request.queries[:0])

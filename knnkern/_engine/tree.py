@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from knnkern import _kernels
 from knnkern._engine import costs
-from knnkern._engine.chunks import spaced_sample
 from knnkern._engine.metrics import Metric
+from knnkern._engine.rows import spaced_sample
 
 TREE_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine")
 # `auto` tries no tree on more columns than this, and needs no trial up to the second number.
@@ -42,9 +42,6 @@ def tree_pays(rows: NDArray[Any], metric: Metric, n_queries: int) -> bool:
     if n_features == 1 and metric.name == "cosine":
         return True  # there are three directions, and a tree keeps equal rows together
     scan = costs.sweep(metric, n_rows, n_features) * n_queries + costs.pack(n_rows, n_features)
-    k = costs.EXPECTED_K
-    abreast = costs.abreast(metric, rows, k, n_queries)
-    scan = min(scan, (abreast - costs.select(metric, k, n_features)) * n_queries)
     planting = costs.plant(n_rows, n_features)
     # Directions can be closer than float32 resolves, and then a tree prunes nothing.
     is_sure = n_features <= SURE_COLUMNS and (metric.name != "cosine" or rows.itemsize == 1)

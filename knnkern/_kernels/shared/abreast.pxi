@@ -16,6 +16,7 @@ cdef struct Ranking:
     const int32_t* rows
     Py_ssize_t n_rows, stride
     int32_t place_mask
+    int32_t exact_below  # between rows of bytes, such keys hold the whole sum, and so break ties
     Py_ssize_t n_places
     int32_t keys[MAX_PLACES][ABREAST_QUERIES]  # each query's least, ascending down its column
 
@@ -65,6 +66,7 @@ cdef int code_rows(Worker* w, Ranking* ranking) except -1 nogil:
     cdef int32_t* allowed = <int32_t*>(codes + size)
     cdef Py_ssize_t n = next_allowed(w, &row, rows.n, rows.n, NULL, allowed)
     cdef Group group
+    cdef double unit
     row = 0
     while row < n:
         row += encode_run(
@@ -77,6 +79,10 @@ cdef int code_rows(Worker* w, Ranking* ranking) except -1 nogil:
     ranking.place_mask = 1
     while ranking.place_mask < n + TILE_QUERIES:
         ranking.place_mask = 2 * ranking.place_mask + 1
+    ranking.exact_below = 0
+    if rows.dtype == U8 and w.ruler.metric != COSINE:
+        unit = w.screen.scale ** (2 if w.screen.norm == SQUARES else 1)
+        ranking.exact_below = key_of(SINGLES, unit * 2.0**23 / (ranking.place_mask + 1))
     ranking.n_places = min(n, w.k + 2 + w.k // 8)
     return 0
 
@@ -103,6 +109,10 @@ cdef inline int finish_query(
     if q.best.size:
         settle(&q.best, &w.buffers[SORT_BUFFER])
     verify_places(w, q, ranking, column, 0, first)
+    q.gave_up = False
+    if first and ranking.keys[first - 1][column] < ranking.exact_below:
+        if is_bytes(&w.ruler, &w.queries, q.row):
+            return 0
     cdef int32_t limit = ranking.place_mask | key_of(SINGLES, score_limit(
         &w.screen, &w.ruler, &probe, slack_of(&w.screen, &w.ruler, &probe), q.best.limit
     ))

@@ -42,6 +42,7 @@ cdef struct Probe:  # a query, as one screen sees it
     double centre_length
     double length  # principal components: the query's own
     double nearest  # no row can be nearer than this
+    bint is_zero  # noted by matrices only
     bint exact  # scores are the definition's own sums
 
 
@@ -53,12 +54,16 @@ cdef inline Probe plain_probe(double squares) noexcept nogil:
     return probe
 
 
-cdef bint is_zero(const Rows* rows, Py_ssize_t row) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(rows.n_features):
-        if read_cell(rows, row, j):
-            return False
-    return True
+cdef bint is_zero(const Rows* rows, Py_ssize_t row, double* scratch) noexcept nogil:
+    if read_cell(rows, row, 0):
+        return False
+    return is_modest(as_doubles(rows, row, scratch), rows.n_features, 0)
+
+
+cdef inline bint is_bytes(Ruler* ruler, const Rows* rows, Py_ssize_t row) noexcept nogil:
+    return rows.dtype == U8 or narrow_to_bytes(
+        as_doubles(rows, row, ruler.row), rows.n_features, ruler.bytes
+    )
 
 
 cdef inline bint is_whole_row(const double* cells, Py_ssize_t n) noexcept nogil:
@@ -109,12 +114,9 @@ cdef int encode_query(
         encode_one(&own, ruler, queries, query, probe.code, &probe.stats)
     else:
         encode_one(s, ruler, queries, query, probe.code, &probe.stats)
-        probe.exact = s.lossless and ruler.metric != MINKOWSKI and (
-            holds(queries, U8)
-            or narrow_to_bytes(as_doubles(queries, query, ruler.row), n, ruler.bytes)
-        )
+        probe.exact = s.lossless and ruler.metric != MINKOWSKI and is_bytes(ruler, queries, query)
     if ruler.metric == COSINE:
-        probe.nearest = is_zero(queries, query)
+        probe.nearest = is_zero(queries, query, ruler.row)
     if s.precision == SHORTS and s.norm == SQUARES:
         start_short_sums(s, probe)
     elif s.precision == BYTES and uses_dot(s):

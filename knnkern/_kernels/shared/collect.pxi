@@ -46,7 +46,7 @@ cdef struct Query:
     Py_ssize_t count, tighten_at
     Py_ssize_t next_aside, end_aside  # after the candidates: rows for `verify_together`
     Py_ssize_t wasted  # rows verified in vain
-    bint gave_up
+    bint has_ties, gave_up
 
 cdef struct Worker:
     Tile tile
@@ -71,7 +71,7 @@ cdef struct Worker:
     int32_t* chosen
     int32_t* chosen_keys
     double* distances
-    double rows_visited, rows_verified  # the first in trees; both are for planning
+    double rows_visited  # in trees, for planning
     Seat* seat
     Buffer* buffers  # the seat's
 
@@ -100,6 +100,14 @@ cdef inline int32_t key_of(Precision precision, double score) noexcept nogil:
         return ordered(single.whole)
     real.real = score + 0.0
     return ordered(<int32_t>(real.whole >> 32))
+
+
+cdef inline vi32 keys_of(Precision precision, const Scores* scores, Py_ssize_t i) noexcept nogil:
+    """Those of one vector of 32-bit scores."""
+    cdef vi32 found = (<const vi32*>scores)[i]
+    if precision == SINGLES:
+        found ^= found >> 31 & splat_i32(INT32_MAX)
+    return found
 
 
 cdef inline double highest_score(Precision precision, int32_t key) noexcept nogil:
@@ -204,7 +212,7 @@ cdef int begin_query(Worker* w, Query* q) except -1 nogil:
     settle(&q.best, &w.buffers[SORT_BUFFER])
     q.slack = slack_of(&w.screen, &w.ruler, &q.probe)
     q.guess, q.count, q.wasted, q.gave_up = INFINITY, 0, 0, False
-    q.tighten_at = min(w.capacity, w.interval)
+    q.tighten_at, q.has_ties = min(w.capacity, w.interval), False
     # Rows outside the box are farther than their bytes say, so those guesses fail too often.
     q.guessing = w.is_sharp and (w.screen.precision != BYTES or q.probe.exact)
     refresh(w, q)
@@ -222,15 +230,13 @@ cdef inline void collect(
     cdef Py_ssize_t row, count = q.count
     cdef int32_t* rows = q.rows
     cdef int32_t* keys = q.keys
-    cdef vi32 found
     cdef int strip, lane
     if LANES > 1 and count_ones(hits) > MAX_SPARSE_HITS and all_allowed and precision != DOUBLES:
         for strip in range(TILE_STRIPS):
             lane = strip * LANES
-            found = (<const vi32*>(scores.whole + lane))[0]
-            if precision == SINGLES:
-                found ^= found >> 31 & splat_i32(INT32_MAX)
-            (<vi32*>(keys + count))[0] = compress(found, hits & EVERY_LANE)
+            (<vi32*>(keys + count))[0] = compress(
+                keys_of(precision, scores, strip), hits & EVERY_LANE
+            )
             (<vi32*>(rows + count))[0] = compress(
                 (<const vi32*>(packed + first + lane))[0] if packed
                 else lane_numbers() + splat_i32(<int32_t>(first + lane)), hits & EVERY_LANE

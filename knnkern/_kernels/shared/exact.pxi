@@ -112,9 +112,11 @@ cdef bint products_underflow(const Ruler* ruler, const operand* x) noexcept nogi
 
 cdef double tiny_cosine(Ruler* ruler, const operand* x) noexcept nogil:
     cdef Py_ssize_t n = ruler.n_features
-    if not normalise(x, n, ruler.row) or ruler.query_is_zero:
-        return 1
-    return finish(COSINE, reduce(SQUARES, ruler.query, ruler.row, n), n)
+    # Only float64 cells can be too small to square without being 0.
+    if operand is double:
+        if not ruler.query_is_zero and normalise(x, n, ruler.row):
+            return finish(COSINE, reduce(SQUARES, ruler.query, ruler.row, n), n)
+    return 1
 
 
 cdef inline unsigned tiny_lanes(vf64 totals, double least) noexcept nogil:
@@ -167,6 +169,12 @@ cdef double remeasure(Ruler* ruler, const operand* x, double found, double cutof
     return tiny_squares(ruler, x)
 
 
+cdef unsigned equal_rows(const Ruler* ruler, const operand** xs, int n_rows) noexcept nogil:
+    if n_rows == 1:
+        return reduce(LARGEST, ruler.query, xs[0], ruler.n_features) == 0
+    return at_most_f64(reduce_rows(LARGEST, ruler.query, xs, WIDE_LANES, ruler.n_features, NULL), 0)
+
+
 cdef inline void distances_to(
     Ruler* ruler, Metric metric, Norm norm, const operand** xs, int n_rows, int n_real,
     double cutoff, double* out,
@@ -190,6 +198,8 @@ cdef inline void distances_to(
         elif (norm == SQUARES or norm == PRODUCTS) and not in_bytes:
             if operand is double or ruler.query_is_fine:
                 unfinished = tiny_lanes(found, TINY_SUM if norm == SQUARES else DBL_MIN)
+                if unfinished and norm == SQUARES:
+                    unfinished &= ~equal_rows(ruler, xs, n_rows)
         found = finish_lanes(metric, found, ruler.n_features)
     if n_rows == 1:
         out[0] = lane(found, 0)
@@ -318,7 +328,7 @@ cdef void aim(Ruler* ruler, const Rows* queries, Py_ssize_t query, const Rows* a
     if ruler.query_is_bytes and holds(queries, U8):
         ruler.query_bytes = <const uint8_t*>row_at(queries, query)
         return
-    # Whole vectors can be read back at once, while single cells would first have to reach the cache.
+    # Whole vectors can be read back at once, while single cells must first reach the cache.
     if holds(queries, F32):
         write_vectors(<const float*>row_at(queries, query), n, <vf64*>ruler.query)
     elif holds(queries, F64):

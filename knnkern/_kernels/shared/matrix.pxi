@@ -15,6 +15,10 @@ cdef enum:
     # Each stretch of the longer side codes the shorter side anew, which this many lines repay.
     MATRIX_STRETCH = 1024
 
+cdef struct Doubts:  # about a panel's rows, a bit for each
+    uint64_t unsafe  # too long or too short for an angular metric's tile
+    uint64_t zero  # those of them that are all zeros
+
 cdef struct Filler:
     Tile tile
     Ruler ruler
@@ -82,20 +86,32 @@ cdef int measure_again(
     Filler* f, Py_ssize_t query, Py_ssize_t first, uint64_t rows
 ) except -1 nogil:
     """Write the definition's distances for these rows of the panel at `first`."""
-    cdef double[WIDE_LANES] distance
-    cdef int32_t row
+    cdef double[PANEL_ROWS + WIDE_LANES] distances
+    cdef int32_t[PANEL_ROWS] chosen
+    cdef Py_ssize_t i, n = list_bits(rows, 0, chosen)
     cdef Rows panel = f.rows
-    panel.data = row_at(&f.rows, first)
+    panel.data, panel.is_large = row_at(&f.rows, first), False
     if f.aimed_at != query:
         aim(&f.ruler, &f.queries, query, &f.rows)
         f.aimed_at = query
+    measure(&f.ruler, &panel, chosen, n, INFINITY, distances)
+    for i in range(n):
+        write_line(f, query, first + chosen[i], distances + i, 1)
+    return spend(f.seat, measuring_time(&f.ruler, n))
+
+
+cdef inline void write_zeros(
+    Filler* f, Py_ssize_t query, Py_ssize_t first, uint64_t rows
+) noexcept nogil:
+    """The entries of these rows of the panel, where the row or the query is all zeros."""
+    cdef char* out = entry_at(f, query, first)
+    cdef float distance = f.ruler.metric == COSINE
     while rows:
-        row = lowest_bit(rows)
+        if f.out.dtype == F64:
+            (<double*>out)[lowest_bit(rows)] = distance
+        else:
+            (<float*>out)[lowest_bit(rows)] = distance
         rows &= rows - 1
-        measure(&f.ruler, &panel, &row, 1, INFINITY, distance)
-        write_line(f, query, first + row, distance, 1)
-        spend(f.seat, measuring_time(&f.ruler, 1))
-    return 0
 
 
 cdef inline int byte_centre(const Rows* rows) noexcept nogil:
@@ -110,6 +126,19 @@ cdef inline unsigned unsafe_lanes(const Filler* f, vf64 squares) noexcept nogil:
     return at_most_f64(squares, SMALLEST_SAFE_SUM[precision]) | at_most_f64(
         -squares, -LARGEST_SAFE_SUM[precision]
     )
+
+
+cdef inline Doubts doubt_rows(
+    const Filler* f, Py_ssize_t first, Py_ssize_t n_left, const double* squares
+) noexcept nogil:
+    cdef Doubts doubts = Doubts(0, 0)
+    cdef int32_t[PANEL_ROWS] rows
+    cdef Py_ssize_t i
+    for i in range(f.screen.panel_rows // WIDE_LANES):
+        doubts.unsafe |= <uint64_t>unsafe_lanes(f, (<vf64*>squares)[i]) << i * WIDE_LANES
+    for i in range(list_bits(doubts.unsafe & first_lanes(n_left), 0, rows)):
+        doubts.zero |= <uint64_t>is_zero(&f.rows, first + rows[i], f.ruler.row) << rows[i]
+    return doubts
 
 
 cdef inline int finish_bytes(
@@ -134,7 +163,7 @@ cdef inline int finish_bytes(
 
 
 cdef inline int finish_floats(
-    Filler* f, floats* scores, Py_ssize_t query, Py_ssize_t first, Py_ssize_t n, uint64_t doubtful
+    Filler* f, floats* scores, Py_ssize_t query, Py_ssize_t first, Py_ssize_t n, Doubts doubts
 ) except -1 nogil:
     """Turn one query's scores for a panel into distances."""
     cdef Metric metric = f.ruler.metric
@@ -163,19 +192,22 @@ cdef inline int finish_floats(
             (<float*>out)[i] = powf((<float*>out)[i], <float>(1 / f.ruler.p))
         else:
             (<double*>out)[i] = pow((<double*>out)[i], 1 / f.ruler.p)
-    doubtful = (doubtful | unsafe) & first_lanes(n)
+    cdef uint64_t doubtful = (doubts.unsafe | unsafe) & first_lanes(n)
     if not direct and as_is:
         memcpy(entry_at(f, query, first), scores, n * f.out.itemsize)
     elif not direct:
         for i in range(n):
             (<double*>scores)[i] = 0 if doubtful >> i & 1 else (<double*>scores)[i]
         write_line(f, query, first, <double*>scores, n)
-    return measure_again(f, query, first, doubtful) if doubtful else 0
+    if not doubtful:
+        return 0
+    write_zeros(f, query, first, doubtful & doubts.zero)
+    return measure_again(f, query, first, doubtful & ~doubts.zero) if doubtful & ~doubts.zero else 0
 
 
 cdef inline int finish_panel(
     Filler* f, const Probe* probe, Scores* scores, double* sums, bint only_stretch,
-    Py_ssize_t query, Py_ssize_t first, Py_ssize_t n, const double* lengths, uint64_t doubtful,
+    Py_ssize_t query, Py_ssize_t first, Py_ssize_t n, const double* lengths, Doubts doubts,
 ) except -1 nogil:
     cdef const Screen* s = &f.screen
     cdef int i
@@ -184,13 +216,14 @@ cdef inline int finish_panel(
     if s.precision == BYTES:
         return finish_bytes(f, probe, query, first, n, sums, lengths)
     if unsafe_lanes(f, splat_f64(probe.stats.squares)):
-        doubtful = first_lanes(n)
+        doubts.unsafe = first_lanes(n)
+        doubts.zero |= doubts.unsafe if probe.is_zero else 0
     if s.precision == DOUBLES:
         sums = <double*>scores if only_stretch else sums
-        return finish_floats(f, <vf64*>sums, query, first, n, doubtful)
+        return finish_floats(f, <vf64*>sums, query, first, n, doubts)
     for i in range(0 if only_stretch else PANEL_ROWS):
         scores.single[i] = <float>sums[i]
-    return finish_floats(f, <vf32*>scores, query, first, n, doubtful)
+    return finish_floats(f, <vf32*>scores, query, first, n, doubts)
 
 
 cdef int fill_block(
@@ -209,14 +242,11 @@ cdef int fill_block(
     cdef double* sums
     cdef int slot, n
     cdef Py_ssize_t row, n_panels = round_up(n_rows, s.panel_rows) // s.panel_rows
-    cdef uint64_t[MAX_BLOCK_PANELS] unsafe_rows  # of each panel
+    cdef Doubts[MAX_BLOCK_PANELS] doubts
     pack(s, &f.ruler, &f.rows, first, NULL, n_rows, strips, NULL, squares, f.buffers)
     for panel in range(n_panels):
-        unsafe_rows[panel] = 0
-        for slot in range(s.panel_rows // WIDE_LANES):
-            unsafe_rows[panel] |= <uint64_t>unsafe_lanes(
-                f, (<vf64*>(squares + panel * s.panel_rows))[slot]
-            ) << (slot * WIDE_LANES)
+        row = panel * s.panel_rows
+        doubts[panel] = doubt_rows(f, first + row, n_rows - row, squares + row)
     while word < s.n_words:
         f.tile.strips = strips + word * s.word_bytes * s.lanes
         f.tile.n_words = min(stretch, s.n_words - word)
@@ -238,7 +268,7 @@ cdef int fill_block(
                             f, probes + group + slot, &f.tile.scores[slot], sums, one_stretch,
                             start + group + slot, first + row,
                             min(n_rows - row, <Py_ssize_t>s.panel_rows), squares + row,
-                            unsafe_rows[panel],
+                            doubts[panel],
                         )
             group += n
             spend(f.seat, n * n_rows * (1 + 0.15 * f.tile.n_words / s.lanes))
@@ -282,6 +312,10 @@ cdef int fill_by_tiles(
                 encode_one(s, &f.ruler, &f.queries, start + i, probes[i].code, &probes[i].stats)
                 if precision == BYTES:
                     sign_bytes(s, probes[i].code, &probes[i].stats)
+                else:
+                    probes[i].is_zero = probes[i].stats.squares == 0 and is_zero(
+                        &f.queries, start + i, f.ruler.row
+                    )
         row = first
         while row < last:
             fill_block(f, probes, start, n, row, min(block_rows, last - row))

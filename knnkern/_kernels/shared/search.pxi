@@ -4,8 +4,9 @@ cdef enum:
     BATCH_BYTES = 24 << 20  # for a batch's codes, candidates and neighbours
     # Packing a row costs about as much as measuring it for this many queries.
     QUERIES_TO_PACK = 3
-    # As `verify_cost_in_rows`, for principal components: the next screen has to be packed anew.
-    COMPONENT_COST_IN_ROWS = 4
+
+# As `patience_before`, where much has to be set up anew for the next screen.
+cdef double TREE_PATIENCE = 1 / 24.0, COMPONENT_PATIENCE = 1 / 4.0, ENDLESS_PATIENCE = 2
 
 cpdef enum Route:
     # The planner picks one of the first three. The others allow one route only, for tests.
@@ -13,39 +14,59 @@ cpdef enum Route:
     ONLY_BYTES, ONLY_SHORTS, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
 
 
+cdef Py_ssize_t scan_screens(
+    Worker* w, int coarsest, int finest, bint forced, bint selective, Query** batch, Py_ssize_t n,
+    Py_ssize_t start, Py_ssize_t stop,
+) except -1 nogil:
+    """Pass the queries that give up on to ever finer screens, and return how many are left."""
+    cdef const Shelf* shelf = w.segment.shelf
+    cdef Codes kept = Codes(shelf.codes, shelf.biases, NULL, 0)
+    cdef const Codes* codes
+    cdef int precision, finer
+    cdef Py_ssize_t n_left
+    for precision in range(coarsest, min(finest, <int>DOUBLES) + 1):
+        # With few rows allowed, it is cheaper to pack just those.
+        codes = NULL
+        if precision == shelf.coarsest and shelf.codes and not (selective and n >= 32):
+            codes = &kept
+        if not (n and offers(shelf, precision) and (codes or forced or n >= QUERIES_TO_PACK)):
+            continue
+        w.patience = ENDLESS_PATIENCE
+        # A finer screen is no help to Minkowski, whose bound is loose by nature.
+        if precision < finest and w.ruler.metric != MINKOWSKI:
+            if not is_promising(shelf, precision):
+                continue
+            finer = precision + 1 if offers(shelf, precision + 1) else min(precision + 2, finest)
+            w.patience = patience_before(w, &shelf.screens[finer], n)
+        n_left = scan(w, &shelf.screens[precision], codes, batch, n, start, stop)
+        note_failures(shelf, precision, n_left, n)
+        n = n_left
+    return n
+
+
 cdef int search_segment(
     Worker* w, Route route, bint selective, Query** batch, Py_ssize_t n, Py_ssize_t start,
     Py_ssize_t stop,
 ) except -1 nogil:
     cdef const Shelf* shelf = w.segment.shelf
-    cdef int precision, coarsest = shelf.coarsest, finest = DOUBLES
-    cdef Codes projections, codes = Codes(shelf.codes, shelf.biases, NULL, 0)
-    cdef double verify_cost = verify_cost_in_rows(shelf.rows.n_features)
-    cdef bint resident, forced = route >= ONLY_BYTES
+    cdef int coarsest = shelf.coarsest, finest = DOUBLES
+    cdef Codes projections
+    cdef bint is_entire = stop - start == shelf.rows.n, forced = route >= ONLY_BYTES
     w.aimed_at = -1
     if forced:
         coarsest = finest = <int>route - <int>ONLY_BYTES
-    elif shelf.tree.order and route == PREFER_TREE and stop - start == shelf.rows.n:
-        w.patience = 1 / verify_cost
+    elif route == PREFER_TREE and is_entire and shelf.tree.order:
+        w.patience = TREE_PATIENCE
         n, coarsest = walk_tree(w, batch, n), DOUBLES
-    elif route == PREFER_ABREAST and stop - start == shelf.rows.n and can_go_abreast(w):
+    elif route == PREFER_ABREAST and is_entire and can_go_abreast(w):
         n = scan_abreast(w, batch, n)
     elif w.components and w.segment == w.first_segment:
         # Its positions are not rows, so a query cannot give up on just a part of them.
-        w.patience = 1.0 / COMPONENT_COST_IN_ROWS if stop - start == shelf.rows.n else 2
+        w.patience = COMPONENT_PATIENCE if is_entire else ENDLESS_PATIENCE
         projections = w.components.codes
         projections.home = w.components.homes[batch[0].number]
         n = scan(w, &w.components.screen, &projections, batch, n, start, stop)
-    for precision in range(coarsest, min(finest, <int>DOUBLES) + 1):
-        # With few rows allowed, it is cheaper to pack just those.
-        resident = precision == shelf.coarsest and shelf.codes and not (selective and n >= 32)
-        if not (n and offers(shelf, precision) and (resident or forced or n >= QUERIES_TO_PACK)):
-            continue
-        # A finer screen is no help to Minkowski, whose bound is loose by nature.
-        w.patience = 1 / max(2, min(<double>n, verify_cost))
-        if precision == finest or w.ruler.metric == MINKOWSKI:
-            w.patience = 2
-        n = scan(w, &shelf.screens[precision], &codes if resident else NULL, batch, n, start, stop)
+    n = scan_screens(w, coarsest, finest, forced, selective, batch, n, start, stop)
     return scan_directly(w, batch, n, start, stop)
 
 
@@ -89,8 +110,16 @@ cdef struct Quest:  # what the threads of one search share
     Line* lines
     Py_ssize_t n_parts, n_found
     Py_ssize_t unit  # the queries that a tile takes at once
-    double rows_visited, rows_verified
+    double rows_visited
     void* report
+
+
+cdef inline void prefetch_result(const Quest* quest, Py_ssize_t query) noexcept nogil:
+    if quest.own:
+        prefetch(quest.own + query)
+    if not quest.lines:
+        prefetch(quest.out.distances + query * quest.k)
+        prefetch(quest.out.indices + query * quest.k)
 
 
 cdef int search_batch(
@@ -105,6 +134,8 @@ cdef int search_batch(
         j = queries[i].number = quest.order[first + i] if quest.order else first + i
         queries[i].row = i
         prefetch_row(&quest.queries, j)
+        if quest.order:
+            prefetch_result(quest, j)
         restart(&queries[i].best, w.k, quest.radii[j] if quest.radii else INFINITY)
     if quest.order:
         make_room_for(&quest.queries, n, &w.buffers[BATCH_BUFFER], &w.queries)
@@ -149,8 +180,7 @@ cdef int search_stretch(
     cdef Py_ssize_t n_features = quest.queries.n_features
     cdef double n_done = <double>(stop - start) / quest.n_parts
     w.mask, w.k = quest.mask, quest.k + (quest.own != NULL)
-    w.first_segment, w.components = quest.segments, quest.components
-    w.rows_visited = w.rows_verified = 0
+    w.first_segment, w.components, w.rows_visited = quest.segments, quest.components, 0
     w.seat, w.buffers = seat, seat.buffers
     prepare_ruler(&w.ruler, quest.metric, quest.p, n_features, &w.buffers[RULER_BUFFER])
     cdef Py_ssize_t k = min(w.k, quest.n_rows) if w.k < UNLIMITED else 0
@@ -171,7 +201,6 @@ cdef int search_stretch(
                 free(queries[i].best.grown)
     enter(seat)
     quest.rows_visited += w.rows_visited
-    quest.rows_verified += w.rows_verified
     quest.n_found += quest.sinks[seat.number].size - n_held if quest.lines else 0
     leave(seat)
     return call_report(quest, n_done) if quest.report else 0
@@ -220,10 +249,6 @@ cdef class Search:
     @property
     def rows_visited(self):
         return self.quest.rows_visited
-
-    @property
-    def rows_verified(self):
-        return self.quest.rows_verified
 
     def run(self, Route route, int n_threads=1, bint split_rows=False, Py_ssize_t shortest=1,
             Py_ssize_t longest=MAX_BATCH, order=None, tuple components=None, report=None):

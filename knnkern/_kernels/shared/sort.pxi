@@ -198,26 +198,45 @@ cdef inline bint is_sorted(Neighbors items, Py_ssize_t n) noexcept nogil:
     return not unsorted
 
 
-cdef inline bint sort_distinct(Neighbors items, Py_ssize_t n) noexcept nogil:
-    """Place each of a few neighbours by counting the nearer ones. Fails if any two tie."""
-    cdef vf64[COUNTED_VECTORS] distances
-    cdef int64_t[COUNTED_VECTORS * WIDE_LANES] indices
-    cdef int[COUNTED_VECTORS * WIDE_LANES] places
-    cdef Py_ssize_t i, j, n_vectors = (n + WIDE_LANES - 1) // WIDE_LANES
+cdef inline uint64_t count_places(
+    const vf64* distances, const vf64* indices, Py_ssize_t n, int* places
+) noexcept nogil:
+    """Count from 1 those that do not follow each neighbour, and return a bit for each count.
+
+    Without `indices`, ties share a place.
+    """
+    cdef Py_ssize_t i, j
     cdef uint64_t within, taken = 0
-    for j in range(n_vectors):
-        distances[j] = load(items.distances + j * WIDE_LANES)
+    cdef double distance
+    cdef unsigned near
     for i in range(n):
-        within, indices[i] = 0, items.indices[i]
-        for j in range(n_vectors):
-            within |= <uint64_t>at_most_f64(distances[j], items.distances[i]) << j * WIDE_LANES
+        within, distance = 0, (<double*>distances)[i]
+        for j in range((n + WIDE_LANES - 1) // WIDE_LANES):
+            near = at_most_f64(distances[j], distance)
+            if indices:
+                near &= ~at_most_f64(-distances[j], -distance) | at_most_f64(
+                    indices[j], (<double*>indices)[i]
+                )
+            within |= <uint64_t>near << j * WIDE_LANES
         places[i] = count_ones(within & first_lanes(n))
         taken |= 1ULL << places[i]
-    if taken != first_lanes(n) << 1:
-        return False
+    return taken
+
+
+cdef inline void sort_by_counting(Neighbors items, Py_ssize_t n) noexcept nogil:
+    cdef vf64[COUNTED_VECTORS] distances, tie_breaks
+    cdef int64_t[COUNTED_VECTORS * WIDE_LANES] indices
+    cdef int[COUNTED_VECTORS * WIDE_LANES] places
+    cdef Py_ssize_t i
+    for i in range((n + WIDE_LANES - 1) // WIDE_LANES):
+        distances[i] = load(items.distances + i * WIDE_LANES)
+        (<vu64*>indices)[i] = (<vu64*>items.indices)[i]
+    if count_places(distances, NULL, n, places) != first_lanes(n) << 1:
+        for i in range(n):
+            (<double*>tie_breaks)[i] = indices[i]
+        count_places(distances, tie_breaks, n, places)
     for i in range(n):
         put_neighbor(items, places[i] - 1, Neighbor((<double*>distances)[i], indices[i]))
-    return True
 
 
 cdef int sort_neighbors(
@@ -229,7 +248,8 @@ cdef int sort_neighbors(
         for i in range(1, n):
             insert(items, i)
         return 0
-    if n <= COUNTED_VECTORS * WIDE_LANES and sort_distinct(items, n):
+    if n <= COUNTED_VECTORS * WIDE_LANES:
+        sort_by_counting(items, n)
         return 0
     if is_sorted(items, n):  # as ties mostly are
         return 0

@@ -7,6 +7,8 @@ cdef enum:
     NARROW_MIN_COLUMNS = 33
     MAX_PANEL_BYTES = 37 << 20
 
+cdef double MAX_FAILURES = 0.5
+
 cdef struct Shelf:
     Rows rows
     Metric metric
@@ -18,6 +20,9 @@ cdef struct Shelf:
     const char* codes
     const int32_t* biases
     Tree tree
+    # Each screen's recent share of queries that gave up. Searches write these without a lock:
+    # whatever they hold, the answers are the same.
+    float[4] failures
 
 
 cdef struct Chore:  # a pass over some rows, on behalf of a shelf
@@ -42,6 +47,24 @@ cdef inline bint offers(const Shelf* shelf, int precision) noexcept nogil:
     if precision == SHORTS:
         return uses_dot(s) and not shelf.screens[0].lossless and shelf.metric != MINKOWSKI
     return shelf.metric != HAMMING_BITS
+
+
+cdef inline bint is_promising(const Shelf* shelf, int precision) noexcept nogil:
+    """A screen that fails is passed over for some twenty batches, and then tried again."""
+    cdef float* failures = <float*>&shelf.failures[precision]
+    if failures[0] <= MAX_FAILURES:
+        return True
+    failures[0] *= <float>0.98
+    return False
+
+
+cdef inline void note_failures(
+    const Shelf* shelf, int precision, Py_ssize_t n_failed, Py_ssize_t n_queries
+) noexcept nogil:
+    cdef float* failures = <float*>&shelf.failures[precision]
+    # What went before weighs as much as two queries. Left alone, the line stays in every cache.
+    if n_failed or failures[0] > 0.01:
+        failures[0] = (2 * failures[0] + n_failed) / (2 + n_queries)
 
 
 cdef inline int prepare(const Shelf* shelf, Ruler* ruler, Seat* seat) except -1 nogil:
@@ -148,7 +171,7 @@ cdef int locate_rows(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* sea
 
 
 cdef class Store:
-    """Rows made ready for search. Once a segment holds it, it never changes."""
+    """Rows made ready for search. Once a segment holds it, only its hints change."""
 
     cdef Shelf shelf
     cdef readonly object rows, codes, tree_order, tree_arrays
@@ -187,6 +210,12 @@ cdef class Store:
         """Whether a scan starts with bytes that 16-bit codes would improve on."""
         return self.shelf.coarsest == BYTES and offers(&self.shelf, SHORTS)
 
+    @property
+    def uses_codes(self):
+        """Whether it has codes that scans are not passing over."""
+        cdef float failures = self.shelf.failures[<int>self.shelf.coarsest]
+        return self.codes is not None and failures <= MAX_FAILURES
+
     def sharpen(self):
         """Start scans with 16-bit codes. The store must hold no codes yet."""
         self.shelf.coarsest = SHORTS
@@ -205,19 +234,15 @@ cdef class Store:
             self.biases = aligned_bytes(round_up(self.shelf.rows.n, PANEL_ROWS) * sizeof(int32_t))
             self.shelf.biases = <const int32_t*>address(self.biases)
 
-    def over(self, cnp.ndarray rows):
-        """A store of these rows, with this one's screens but neither its codes nor its tree."""
-        cdef Store other = Store(rows, self.shelf.metric, self.shelf.p, self.shelf.checked)
-        other.shelf.fitted, other.shelf.coarsest = self.shelf.fitted, self.shelf.coarsest
-        other.shelf.screens = self.shelf.screens
-        other.shelf.origin, other.centres = self.shelf.origin, self.centres
-        return other
-
-    def copy(self):
+    def copy(self, bint with_codes):
         """A store that shares this one's arrays but for its tree, and can be added to."""
-        cdef Store other = self.over(self.rows)
-        other.codes, other.shelf.codes = self.codes, self.shelf.codes
-        other.biases, other.shelf.biases = self.biases, self.shelf.biases
+        cdef Store other = Store(self.rows, self.shelf.metric, self.shelf.p)
+        other.shelf, other.centres = self.shelf, self.centres
+        memset(&other.shelf.tree, 0, sizeof(Tree))
+        if with_codes:
+            other.codes, other.biases = self.codes, self.biases
+        else:
+            other.shelf.codes, other.shelf.biases = NULL, NULL
         return other
 
     def fill(self, cnp.ndarray source, int n_threads):

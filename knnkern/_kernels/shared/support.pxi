@@ -27,6 +27,15 @@ cdef inline uint64_t first_lanes(Py_ssize_t n) noexcept nogil:
     return ~<uint64_t>0 if n >= 64 else (<uint64_t>1 << max(n, 0)) - 1
 
 
+cdef inline Py_ssize_t list_bits(uint64_t bits, Py_ssize_t first, int32_t* out) noexcept nogil:
+    """Write `first` plus the place of each set bit, and return how many there are."""
+    cdef Py_ssize_t n = 0
+    while bits:
+        out[n] = <int32_t>first + lowest_bit(bits)
+        bits, n = bits & (bits - 1), n + 1
+    return n
+
+
 cdef inline vi32 lane_numbers() noexcept nogil:
     cdef int32_t[LANES] numbers
     cdef int i

@@ -9,10 +9,12 @@ cdef enum:
     CHUNK_COLUMNS = 64  # a query's fit the registers, and a band's the nearest cache
     CHUNK_VECTORS = CHUNK_COLUMNS // WIDE_LANES
     PARTY_BYTES = 3 << 20  # for the converted queries that share one pass over the rows
-    # Converting is repaid at so many queries for each row, and so many of a band's for each query.
+    # A party is repaid where so many queries want each row, and each wants so many rows and
+    # cells of a band. Cosine has more to gain, so there each counts COSINE_WEIGHT times.
     MIN_QUERIES_A_ROW = 8
-    MIN_QUERIES_A_NORMALISED_ROW = 3
-    MIN_ROWS_A_BAND = 2
+    MIN_ROWS_A_BAND = 3
+    MIN_CELLS_A_BAND = 1000
+    COSINE_WEIGHT = 3
 
 cdef struct Party:
     Query** queries
@@ -24,7 +26,8 @@ cdef struct Party:
 
 
 cdef inline Py_ssize_t largest_party(Py_ssize_t n_features) noexcept nogil:
-    return PARTY_BYTES // (round_up(n_features, CHUNK_COLUMNS) * sizeof(double))
+    cdef Py_ssize_t size = PARTY_BYTES // (round_up(n_features, CHUNK_COLUMNS) * sizeof(double))
+    return size if size >= BAND_ROWS // 2 else 0  # a band of longer rows would take too much room
 
 
 cdef bint are_shared(
@@ -32,19 +35,16 @@ cdef bint are_shared(
 ) noexcept nogil:
     cdef const Rows* rows = &w.segment.shelf.rows
     cdef Metric metric = w.ruler.metric
-    cdef Py_ssize_t i, n_wanted = 0
-    if rows.n_features < CHUNK_COLUMNS or largest_party(rows.n_features) < BAND_ROWS // 2:
-        return False
-    if not w.in_order or (metric != COSINE and (holds(rows, U8) or not (
-        metric <= MANHATTAN or metric == INNER_PRODUCT
-    ))):
+    cdef bint has_sum = metric <= MANHATTAN or metric == INNER_PRODUCT
+    cdef Py_ssize_t i, n_wanted = 0, size = min(n_queries, largest_party(rows.n_features))
+    if not (w.in_order and size > 1 and (metric == COSINE or (has_sum and rows.dtype != U8))):
         return False
     for i in range(n_queries):
         n_wanted += min(w.k, batch[i].count)
-    cdef double share = <double>n_wanted / n_rows / max(1, n_queries)
-    return share * BAND_ROWS >= MIN_ROWS_A_BAND and (
-        share * min(n_queries, largest_party(rows.n_features))
-        >= (MIN_QUERIES_A_NORMALISED_ROW if metric == COSINE else MIN_QUERIES_A_ROW)
+    cdef double share = <double>n_wanted * (COSINE_WEIGHT if metric == COSINE else 1)
+    share /= <double>n_rows * n_queries
+    return share * size >= MIN_QUERIES_A_ROW and share * BAND_ROWS >= max(
+        <double>MIN_ROWS_A_BAND, <double>MIN_CELLS_A_BAND / rows.n_features
     )
 
 
@@ -102,17 +102,17 @@ cdef void convert(
 
 
 cdef inline void add_chunk(
-    Norm norm, const Party* party, const vf64* queries, const vf64* rows, int n_vectors, bint first
+    Norm norm, const Party* party, const vf64* queries, const vf64* rows, int n_vectors
 ) noexcept nogil:
     cdef vf64[CHUNK_VECTORS] query
     cdef vf64[SUM_VECTORS] totals
     cdef vf64* sums = party.sums
     cdef const vf64* x
     cdef uint64_t wanted
-    cdef Py_ssize_t _member
+    cdef Py_ssize_t member
     cdef int i
-    for _member in range(party.size):
-        wanted = party.wanted[_member]
+    for member in range(party.size):
+        wanted = party.wanted[member]
         for i in range(CHUNK_VECTORS):
             query[i] = queries[i]
         for i in range(CHUNK_COLUMNS * sizeof(double) // CACHE_LINE):
@@ -121,7 +121,7 @@ cdef inline void add_chunk(
             x = rows + lowest_bit(wanted) * CHUNK_VECTORS
             wanted &= wanted - 1
             for i in range(SUM_VECTORS):
-                totals[i] = splat_f64(0) if first else sums[i]
+                totals[i] = sums[i]
             for i in range(n_vectors):
                 totals[i % SUM_VECTORS] = add_term(
                     <double*>NULL, norm, totals[i % SUM_VECTORS], <double*>(query + i), x[i]
@@ -141,11 +141,9 @@ cdef inline void add_chunks(
     cdef const vf64* rows = party.row_chunks
     for chunk in range((n_features + CHUNK_COLUMNS - 1) // CHUNK_COLUMNS):
         if n_features - chunk * CHUNK_COLUMNS <= CHUNK_COLUMNS // 2:
-            add_chunk(norm, party, queries, rows, CHUNK_VECTORS // 2, False)
-        elif chunk:
-            add_chunk(norm, party, queries, rows, CHUNK_VECTORS, False)
+            add_chunk(norm, party, queries, rows, CHUNK_VECTORS // 2)
         else:
-            add_chunk(norm, party, queries, rows, CHUNK_VECTORS, True)
+            add_chunk(norm, party, queries, rows, CHUNK_VECTORS)
         queries, rows = queries + party.size * CHUNK_VECTORS, rows + n_rows * CHUNK_VECTORS
 
 
@@ -158,19 +156,24 @@ cdef void sum_pairs(const Ruler* ruler, const Party* party, Py_ssize_t n_rows) n
         add_chunks(SQUARES, party, n_rows, ruler.n_features)
 
 
+cdef void fold_all(vf64* sums, Py_ssize_t n_rows) noexcept nogil:
+    """Replace the rows' partial sums by their totals, side by side."""
+    cdef vf64[N_SUMS] group
+    cdef Py_ssize_t i
+    for i in range((n_rows + WIDE_LANES - 1) // WIDE_LANES):
+        memcpy(group, sums + i * N_SUMS, sizeof(group))
+        sums[i] = fold(ABSOLUTES, group, WIDE_LANES)
+
+
 cdef int offer_band(Worker* w, const Party* party, Py_ssize_t first) except -1 nogil:
     """`party.sums` hold each pair's total."""
     cdef const double* totals = <double*>party.sums
     cdef const Rows* rows = &w.segment.shelf.rows
     cdef Py_ssize_t i, n, member
-    cdef uint64_t wanted
     cdef unsigned doubtful
     cdef vf64 some
     for member in range(party.size):
-        wanted, n, doubtful = party.wanted[member], 0, 0
-        while wanted:
-            w.chosen[n] = <int32_t>first + lowest_bit(wanted)
-            wanted, n = wanted & (wanted - 1), n + 1
+        n, doubtful = list_bits(party.wanted[member], first, w.chosen), 0
         for i in range((n + WIDE_LANES - 1) // WIDE_LANES):
             some = load(totals + i * WIDE_LANES)
             (<vf64*>w.distances)[i] = finish_lanes(w.ruler.metric, some, rows.n_features)
@@ -202,22 +205,12 @@ cdef int verify_band(Worker* w, Party* party, Py_ssize_t first, Py_ssize_t n_row
         in_order[i] = <int32_t>i
     view_plainly(&w.segment.shelf.rows, first, first + n_rows, &w.buffers[COPY_BUFFER], &band)
     convert(&w.ruler, &band, in_order, n_rows, party.row_chunks)
-    party.sums = <vf64*>reserve(
-        &w.buffers[REPEAT_BUFFER], (n_pairs + WIDE_LANES) * N_SUMS * sizeof(double)
-    )
-    memset(party.sums + n_pairs * SUM_VECTORS, 0, WIDE_LANES * N_SUMS * sizeof(double))
+    cdef Py_ssize_t size = (n_pairs + WIDE_LANES) * N_SUMS * sizeof(double)
+    party.sums = <vf64*>memset(reserve(&w.buffers[REPEAT_BUFFER], size), 0, size)
     sum_pairs(&w.ruler, party, n_rows)
     fold_all(party.sums, n_pairs)
     offer_band(w, party, first)
     return spend(w.seat, measuring_time(&w.ruler, n_pairs + n_rows))
-
-
-cdef void fold_all(vf64* sums, Py_ssize_t n_rows) noexcept nogil:
-    cdef vf64[N_SUMS] group
-    cdef Py_ssize_t i
-    for i in range((n_rows + WIDE_LANES - 1) // WIDE_LANES):
-        memcpy(group, sums + i * N_SUMS, sizeof(group))
-        sums[i] = fold(ABSOLUTES, group, WIDE_LANES)
 
 
 cdef int verify_together(

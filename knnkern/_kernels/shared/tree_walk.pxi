@@ -35,10 +35,11 @@ cdef int visit_leaf(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 nog
 
 
 cdef int visit_twins(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
-    """Equal rows, in ascending order: only the first k allowed ones can count."""
+    """Equal rows, in ascending order: one stands for all, and only the first k can count."""
     cdef Worker* w = walk.worker
     cdef Query* q = walk.query
     cdef Py_ssize_t n_wanted = w.k
+    cdef int64_t index
     w.tile.strips = walk.tree.strips + start // LANES * w.screen.strip_bytes
     if q.gave_up or sweep(&w.tile, &w.screen, 0, 1) or not w.tile.hits[0] >> start % LANES & 1:
         return 0
@@ -47,7 +48,8 @@ cdef int visit_twins(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 no
     cdef double distance = w.distances[0]
     while start < stop and n_wanted:
         if is_allowed(w, w.order[start]):
-            if not offer(&q.best, distance, index_of(w.segment, w.order[start]), &w.buffers[SORT_BUFFER]):
+            index = index_of(w.segment, w.order[start])
+            if not offer(&q.best, distance, index, &w.buffers[SORT_BUFFER]):
                 break
             n_wanted -= 1
         start += 1

@@ -5,10 +5,11 @@
 # guessing the limit from the keys. The guess is checked against the verified neighbours at the
 # end, and a query whose guess was too low is searched again.
 
+# No finer screen parts rows that tie, so more of those are verified before a query gives up.
+cdef double TIE_PATIENCE = 1 / 20.0
 
-cdef inline double verify_cost_in_rows(Py_ssize_t n_features) noexcept nogil:
-    """Verifying a row costs about as much as this many rows of the next, finer screen."""
-    return min(24, 10 + 1000.0 / n_features)
+cdef enum:
+    MIN_TIES = 8
 
 
 cdef int verify(Worker* w, Query* q, const Rows* rows, Py_ssize_t n) except -1 nogil:
@@ -17,7 +18,6 @@ cdef int verify(Worker* w, Query* q, const Rows* rows, Py_ssize_t n) except -1 n
         aim(&w.ruler, &w.queries, q.row, rows)
         w.aimed_at = q.number
     measure(&w.ruler, rows, w.chosen, n, q.best.limit, w.distances)
-    w.rows_verified += n
     return spend(w.seat, measuring_time(&w.ruler, n))
 
 
@@ -99,6 +99,13 @@ cdef inline int take_stock(Worker* w, Query* q) except -1 nogil:
     return 0
 
 
+cdef inline Py_ssize_t count_equal(const double* values, Py_ssize_t n, double value) noexcept nogil:
+    cdef Py_ssize_t i, count = 0
+    for i in range(n):
+        count += values[i] == value
+    return count
+
+
 cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
     cdef Py_ssize_t i, n = choose_up_to(w, q, pivot)
     cdef double* distances = w.distances
@@ -115,36 +122,49 @@ cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
     else:
         verify(w, q, &w.segment.shelf.rows, n)
     offer_chosen(w, q, n, 0)
-    return take_stock(w, q)
+    take_stock(w, q)
+    if n > MIN_TIES and not q.probe.exact:
+        q.has_ties |= count_equal(distances, n, q.best.limit) > max(<Py_ssize_t>MIN_TIES, n // 8)
+    return 0
 
 
 cdef inline bint should_give_up(const Worker* w, Query* q, Py_ssize_t n_doubtful) noexcept nogil:
     """Stop if this screen filters so badly that a finer one would be cheaper."""
-    q.gave_up = not q.probe.exact and q.wasted + n_doubtful > (
-        w.patience * w.rows_seen + 2 * min(w.k, <Py_ssize_t>MIN_CANDIDATES) + 64
-    )
+    # A finer screen would waste some too.
+    cdef Py_ssize_t allowed = 64 + 2 * min(w.k, <Py_ssize_t>MIN_CANDIDATES)
+    if w.k >= UNLIMITED:
+        allowed = 64 + q.best.size // 2
+    cdef double patience = w.patience + (TIE_PATIENCE if q.has_ties else 0)
+    q.gave_up = not q.probe.exact and q.wasted + n_doubtful > patience * w.rows_seen + allowed
     if q.gave_up:
         q.count, q.guess = 0, -INFINITY
         apply_guess(w, q)
     return q.gave_up
 
 
+cdef inline int32_t key_without_slack(const Worker* w, const Query* q) noexcept nogil:
+    return key_of(w.screen.precision, score_limit(&w.screen, &w.ruler, &q.probe, 0, q.best.limit))
+
+
+cdef inline Py_ssize_t count_sure(const Worker* w, Query* q) noexcept nogil:
+    """The candidates whose codes alone put them within the limit, and as many again."""
+    (<vi32*>(q.keys + q.count))[0] = splat_i32(INT32_MAX)
+    return 2 * count_up_to(q.keys, q.count, key_without_slack(w, q))
+
+
 cdef inline int32_t choose_pivot(const Worker* w, Query* q, Py_ssize_t n_wanted) noexcept nogil:
     """The key up to which to verify next. The query may give up instead."""
     # This many verifications cost no more than another round of choosing and sorting.
     cdef double n_free = (100 + 3 * min(w.k, q.count)) / (3 + measuring_time(&w.ruler, 1))
+    if w.k >= UNLIMITED and q.count > n_free and w.is_sharp:
+        should_give_up(w, q, q.count - count_sure(w, q))
     if q.count <= n_wanted + n_free:
         return INT32_MAX
     cdef int32_t pivot = key_at_rank(q.keys, q.count, n_wanted, min(n_wanted, 4 * n_free) / 8)
     if not w.is_sharp or q.probe.exact:
         return pivot
     cdef int32_t wider = key_of(w.screen.precision, expected_limit(w, q, pivot))
-    cdef Py_ssize_t n_likely = count_up_to(q.keys, q.count, wider)
-    if n_likely <= n_wanted + n_free:
-        return wider
-    if q.best.limit == INFINITY:
-        should_give_up(w, q, n_likely - w.k)
-    return pivot
+    return wider if count_up_to(q.keys, q.count, wider) <= n_wanted + n_free else pivot
 
 
 cdef int drain(Worker* w, Query* q) except -1 nogil:
@@ -169,9 +189,7 @@ cdef int tighten(Worker* w, Query* q) except -1 nogil:
             drop_above(q, q.key_limit)
         else:
             # Those that only the slack keeps in can wait: most will be ruled out unverified.
-            verify_up_to(w, q, min(pivot, key_of(
-                w.screen.precision, score_limit(&w.screen, &w.ruler, &q.probe, 0, q.best.limit)
-            )))
+            verify_up_to(w, q, min(pivot, key_without_slack(w, q)))
     if not should_give_up(w, q, 0) and q.count > w.capacity // 2:
         drain(w, q)
     q.tighten_at = min(w.capacity, q.count + max(w.interval, q.count >> w.is_sharp))

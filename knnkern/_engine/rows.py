@@ -1,4 +1,4 @@
-"""Whole passes over rows, on as many threads as repay it."""
+"""Sampling rows, and checking them on as many threads as repay it."""
 
 from typing import Any
 
