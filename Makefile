@@ -21,7 +21,7 @@ lint: $(VENV)/with-test
 
 CASES ?= 100000
 KERNEL_TESTS := $(patsubst %,tests/test_%.py,search bounds fuzz edge_cases bad_input index \
-	components pairwise memmap storage shortcuts pool)
+	components batches pairwise memmap storage shortcuts pool)
 
 fuzz: $(VENV)/with-test
 	KNNKERN_FUZZ_CASES=$(CASES) $(PYTHON) -m pytest tests/test_fuzz.py

@@ -52,6 +52,16 @@ def test_float32_squares_beyond_float32(isa, scale, metric):
     assert_meets_contract(found, oracle.distances(rows, rows, metric), rows, rows, metric)
 
 
+@pytest.mark.parametrize("metric", ["cosine", "inner_product"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_rows_of_zeros_beside_rows_that_only_seem_so(isa, dtype, metric):
+    rows = hostile.make(1, "normal", (150, 3), 0)[0]
+    rows[::3], rows[1::7, 0] = 0, 0
+    rows[4::5] *= 1e-170 if metric == "cosine" else 1e-15
+    found = knnkern.pairwise_distances(rows, metric=metric, dtype=dtype)
+    assert_meets_contract(found, oracle.distances(rows, rows, metric), rows, rows, metric)
+
+
 @pytest.mark.parametrize("shape", [(2100, 70), (9, 3000), (300, 300)])
 @pytest.mark.parametrize("kind", ["normal", "bytes"])
 def test_blocks_and_threads_change_nothing(isa, kind, shape):

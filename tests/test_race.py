@@ -13,6 +13,7 @@ from asv_bench.race import __main__ as command
 from asv_bench.race import interfaces
 from asv_bench.race.cases import INTERFACES, Case, random_case
 from asv_bench.race.entrant import Entrant, Knnkern
+from asv_bench.race.irregular import IRREGULAR
 from asv_bench.race.peers import PEERS
 from asv_bench.race.runner import Runner
 from asv_bench.race.selection import smallest
@@ -79,6 +80,16 @@ def test_random_cases_repeat_and_cover_every_interface():
     cases = [random_case(1, number) for number in range(300)]
     assert {case.interface for case in cases} == set(INTERFACES)
     assert cases[17] == random_case(1, 17) != random_case(2, 17)
+
+
+@pytest.mark.parametrize("source", IRREGULAR)
+@pytest.mark.parametrize("n_features", [1, 20])
+def test_irregular_data_is_raced_and_checked(source, n_features):
+    case = replace(SMALL, source=source, n_features=n_features)
+    inputs = interfaces.make_inputs(case)
+    assert inputs.data.shape == (case.n_rows, n_features)
+    found = interfaces.excerpt(case, interfaces.timed_call(Knnkern(case, 2), inputs)())
+    assert interfaces.is_right(case, inputs, found)
 
 
 class Hanging(Entrant):

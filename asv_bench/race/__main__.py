@@ -26,6 +26,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--list", action="store_true", help="list the cases and run nothing")
     add("--random", type=int, metavar="N", help="draw N random cases in place of the named ones")
     add("--seed", type=int, default=0, help="of the random cases (default: 0)")
+    add("--irregular", action="store_true", help="draw data with ties, zeros, outliers or order")
     add("--threads", type=int, default=2, help="for every library (default: 2)")
     add("--repeats", type=int, default=2, help="take the best of this many runs (default: 2)")
     add("--saved", action="store_true", help="time only knnkern where peers' times are saved")
@@ -37,7 +38,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
         parser.error("--threads and --repeats must be 1 or more")
     cases = named_cases()
     if options.random is not None:
-        cases = [random_case(options.seed, number) for number in range(options.random)]
+        cases = [random_case(options.seed, n, options.irregular) for n in range(options.random)]
     options.cases = [c for c in cases if any(fnmatch(c.name, p) for p in options.patterns)]
     if not options.cases:
         parser.error(f"no case matches {' '.join(options.patterns)}; see --list")
@@ -71,6 +72,7 @@ def print_summary(results: list[Result], options: argparse.Namespace) -> None:
     rerun = f"python -m asv_bench.race --threads {options.threads}"
     if options.random:
         rerun += f" --random {options.random} --seed {options.seed}"
+        rerun += " --irregular" * options.irregular
     short = [result for result in results if result.fault or result.falls_short]
     print(f"\n{len(short)} of {len(results)} cases fall short.\n")
     for result in sorted(short, key=lambda result: result.ratio):

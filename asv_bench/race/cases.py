@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from asv_bench.benchmarks.synthetic import CLIFFS
+from asv_bench.race.irregular import IRREGULAR
 from asv_bench.race.real_data import POOLS
 
 # Interface -> its share of the random cases. `built` and `single` leave the build untimed.
@@ -133,7 +134,7 @@ _SOURCES = {"hamming": ("categories", "letter"), "hamming_bits": ("bytes",)}
 _MAX_CELLS = 2**25
 
 
-def random_case(seed: int, number: int) -> Case:
+def random_case(seed: int, number: int, irregular: bool = False) -> Case:
     """Case `number` of a seed, whatever the number of cases drawn."""
     rng = np.random.default_rng([seed, number])
 
@@ -151,12 +152,13 @@ def random_case(seed: int, number: int) -> Case:
     elif interface == "KNN":
         del metrics["minkowski"]
     metric = "euclidean" if interface == "KNearestNeighbor" else pick(metrics)
-    source = str(rng.choice(_SOURCES.get(metric, _BYTE_SOURCES + _FLOAT_SOURCES)))
+    sources = tuple(IRREGULAR) if irregular else _BYTE_SOURCES + _FLOAT_SOURCES
+    source = str(rng.choice(_SOURCES.get(metric, sources)))
     dtypes = {"float32": 6, "float64": 4, "float16": 0.5}
     if source in _BYTE_SOURCES:
         dtypes = {"uint8": 5, "float32": 2, "float64": 2, "int64": 1}
-    elif source == "wild_scales":
-        del dtypes["float16"]
+    elif source == "wild_scales" or irregular:
+        del dtypes["float16"]  # which they would overflow
     case = Case(
         f"random-{number:03}",
         source,

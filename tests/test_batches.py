@@ -1,0 +1,104 @@
+"""Routes that only a batch of queries takes: abreast, together, and with 16-bit codes."""
+
+import numpy as np
+import pytest
+
+import knnkern
+from knnkern import _kernels
+from knnkern._engine import planning
+from tests import hostile, oracle
+from tests.routes import assert_same, forced
+
+
+def assert_right(index, queries, data, k, metric):
+    assert_same(index.search(queries, k), oracle.search(queries, data, k, metric))
+
+
+def test_a_batch_on_few_rows_goes_abreast():
+    snapshot = knnkern.Index(hostile.make(0, "normal", (200, 12), 0)[0])._snapshot
+    routes = [planning.plan(snapshot.segments, snapshot.settings, m, 3).route for m in (2, 500)]
+    assert routes == [_kernels.active.Route.PREFER_SCAN, _kernels.active.Route.PREFER_ABREAST]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", "cosine"])
+@pytest.mark.parametrize("kind", ["normal", "near_ties", "last_bits", "repeats", "sparse"])
+@pytest.mark.parametrize(("n_rows", "k"), [(5, 5), (61, 1), (300, 7), (4096, 64)])
+def test_abreast(isa, n_rows, k, kind, metric):
+    data, queries = hostile.make(1, kind, (n_rows, 5), 45, "between")
+    with forced("abreast"):
+        assert_right(knnkern.Index(data, metric, algorithm="brute"), queries, data, k, metric)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "manhattan"])
+@pytest.mark.parametrize(("far", "shift"), [(0, 0), (250, 0), (0, 1e-9)])
+def test_abreast_breaks_ties_of_bytes_only_where_keys_are_exact(isa, far, shift, metric):
+    """Far queries have sums too long for a key, and shifted ones have no whole sums."""
+    rng = np.random.default_rng(2)
+    data = rng.integers(3, size=(2000, 40), dtype=np.uint8)
+    queries = rng.integers(3, size=(40, 40)) + far + shift * rng.random((40, 40))
+    with forced("abreast"):
+        assert_right(knnkern.Index(data, metric, algorithm="brute"), queries, data, 9, metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8"])
+@pytest.mark.parametrize("n_features", [70, 127, 129])
+def test_verifying_together(isa, n_features, dtype, metric):
+    data, queries = hostile.make(3, "pixels", (150, n_features), 40, "between")
+    data, queries = (hostile.cast(255 * rows, dtype) for rows in (data, queries))
+    data[3], queries[5], queries[6] = 0, 0, data[9]
+    if dtype == "f8" and metric != "inner_product":
+        data[70:72] *= 1e-200
+        queries[7] *= 1e-200
+    index = knnkern.Index(np.asfortranarray(data), metric, algorithm="brute", n_threads=1)
+    assert_right(index, queries, data, 100, metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+def test_16_bit_sums_that_wrap(isa, metric):
+    """The box is fitted to every tenth row, and these others are far outside it."""
+    rng = np.random.default_rng(4)
+    data = rng.normal(size=(1600, 50))
+    data[5::10] *= 10 ** rng.uniform(0, 3, (160, 1))
+    queries = np.concatenate([data[5:200:10] * 1.01, rng.normal(size=(3, 50))])
+    with forced("shorts"):
+        assert_right(knnkern.Index(data, metric, algorithm="brute"), queries, data, 8, metric)
+
+
+def test_16_bit_codes_are_lent_for_a_large_k_and_not_kept(monkeypatch):
+    data, queries = hostile.make(5, "normal", (600, 100), 200)
+    index, planned, code_sizes = knnkern.Index(data), planning.plan, []
+
+    def plan(segments, *others):
+        code_sizes.append(segments[0].store.code_size)
+        return planned(segments, *others)
+
+    monkeypatch.setattr(planning, "plan", plan)
+    for k in 1, 200, 2:
+        assert_right(index, queries, data, k, "euclidean")
+    assert code_sizes == [1, 2, 1]
+
+
+def test_a_screen_that_fails_is_passed_over_and_then_tried_again(isa):
+    rng = np.random.default_rng(6)
+    data = rng.normal(size=(5000, 16))
+    data[:2500] = 1e-5 * data[:2500] + 1
+    index = knnkern.Index(data, algorithm="brute", n_threads=1)
+    store = index._snapshot.segments[0].store
+    assert_right(index, data[:10] + 1e-6, data, 3, "euclidean")
+    assert not store.uses_codes
+    for _ in range(40):
+        assert_right(index, data[-4:] * 3, data, 3, "euclidean")
+    assert store.uses_codes
+
+
+@pytest.mark.parametrize("scale", [1, -1, 40, 50, 0.5])
+def test_tied_inner_products_of_bytes(isa, scale):
+    """Whole queries up to 127 have exact scores."""
+    rng = np.random.default_rng(7)
+    data, queries = rng.integers(4, size=(3000, 5), dtype=np.uint8), rng.integers(4, size=(9, 5))
+    matrix = oracle.distances(queries * scale, data, "inner_product")
+    index = knnkern.Index(data, "inner_product")
+    assert_same(index.search(queries * scale, 20), oracle.nearest(matrix, 20))
+    for radii in np.quantile(matrix, 0.01, axis=1), matrix.min(axis=1) + 0.5:
+        assert_same(index.search_radius(queries * scale, radii), oracle.within(matrix, radii))
