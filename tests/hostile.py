@@ -26,6 +26,13 @@ def _clusters(rng, shape):
     return _repeats(rng, shape) + rng.normal(size=shape) * 10.0 ** rng.integers(-12, -2)
 
 
+def _knot(rng, shape):
+    """Most rows are within a few steps of some screen's codes from one point, and some are it."""
+    values, spread = rng.random(shape), 10 ** rng.uniform(-8, -2)
+    knotted = values[0] + spread * rng.normal(size=shape) * (rng.random((shape[0], 1)) < 0.9)
+    return np.where(rng.random((shape[0], 1)) < 0.85, knotted, values)
+
+
 def _line(rng, shape):
     """On a diagonal, rounding errors line up and the triangle inequality is an equality."""
     return np.outer(rng.uniform(-1, 1, shape[0]), rng.choice([-1.0, 1.0], shape[1]))
@@ -62,6 +69,7 @@ KINDS = {
     "last_bits": _last_bits,
     "repeats": _repeats,
     "clusters": _clusters,
+    "knot": _knot,
     "line": _line,
     "low_rank": _low_rank,
     "all_equal": lambda rng, shape: np.tile(rng.normal(size=shape[1]), (shape[0], 1)),

@@ -20,6 +20,15 @@ def test_a_batch_on_few_rows_goes_abreast():
     assert routes == [_kernels.active.Route.PREFER_SCAN, _kernels.active.Route.PREFER_ABREAST]
 
 
+def test_a_small_first_segment_does_not_send_a_large_one_abreast():
+    index = knnkern.Index(hostile.make(0, "normal", (2500, 12), 0)[0], algorithm="brute")
+    index.add(hostile.make(1, "normal", (600, 12), 0)[0])
+    index.remove(np.arange(2450))
+    snapshot = index._snapshot
+    chosen = planning.plan(snapshot.segments, snapshot.settings, 500, 3)
+    assert chosen.route == _kernels.active.Route.PREFER_SCAN
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", "cosine"])
 @pytest.mark.parametrize("kind", ["normal", "near_ties", "last_bits", "repeats", "sparse"])
 @pytest.mark.parametrize(("n_rows", "k"), [(5, 5), (61, 1), (300, 7), (4096, 64)])
@@ -63,6 +72,22 @@ def test_16_bit_sums_that_wrap(isa, metric):
     queries = np.concatenate([data[5:200:10] * 1.01, rng.normal(size=(3, 50))])
     with forced("shorts"):
         assert_right(knnkern.Index(data, metric, algorithm="brute"), queries, data, 8, metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("n_copies", [80, 300])
+def test_a_query_that_gave_up_stays_so(isa, n_copies, metric):
+    """In a cluster one step wide, copies of the query have the lowest score that there is."""
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        data, centre = rng.random((3000, 4)), rng.random(4)
+        data[:2500] = centre + 2e-5 * rng.normal(size=(2500, 4))
+        data[-n_copies:] = centre
+        matrix = oracle.distances(queries := np.tile(centre, (4, 1)), data, metric)
+        radii = np.sort(matrix)[:, 500]
+        first, second = (knnkern.Index(data, metric, algorithm="brute") for _ in range(2))
+        assert_same(first.search(queries, 100), oracle.nearest(matrix, 100))
+        assert_same(second.search_radius(queries, radii), oracle.within(matrix, radii))
 
 
 def test_16_bit_codes_are_lent_for_a_large_k_and_not_kept(monkeypatch):

@@ -16,7 +16,9 @@ PASSES_A_STRETCH = 8
 AMPLE_STRETCH, LONGEST_STRETCH = 252, 4096
 # The neighbours that a radius search is planned for.
 TYPICAL_IN_RADIUS = 32
-ABREAST_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine")
+# Queries share their candidates once each wants this many cells of an average row. Longer rows
+# than the second number do not lower the share that it takes.
+SHARED_CELLS_A_ROW, MAX_SHARED_COLUMNS = 8, 320
 MIN_ABREAST_QUERIES = 16
 # Past these cells or this k, the scan of bytes is quicker, since it verifies nothing.
 MAX_ABREAST_BYTES, MAX_ABREAST_BYTE_K = 2**13, 16
@@ -45,7 +47,7 @@ def plan(segments: tuple[Segment, ...], settings: Settings, n_queries: int, k: i
     if per_walk and (first.store.codes is None or per_walk * n_queries < scanning):
         route, per_pass, per_query = routes.PREFER_TREE, 0, per_walk
     total = per_pass + per_query * n_queries + selecting
-    if k and _suits_abreast(first, metric, n_queries, k):
+    if k and len(segments) == 1 and _suits_abreast(first, metric, n_queries, k):
         coding = costs.pack(n_rows, n_features)
         abreast = coding + costs.abreast(metric, n_rows, n_features, k, n_queries) * n_queries
         if abreast * (TREE_PREFERENCE if per_walk else 1) < total:
@@ -67,19 +69,18 @@ def plan(segments: tuple[Segment, ...], settings: Settings, n_queries: int, k: i
 def _shares_rows(segment: Segment, k: int) -> bool:
     """Roughly, whether a long stretch of queries would verify its candidates together."""
     n_rows, n_features = segment.rows.shape
-    return min(n_features, 320) * k > 8 * n_rows
+    return min(n_features, MAX_SHARED_COLUMNS) * k > SHARED_CELLS_A_ROW * n_rows
 
 
 def _suits_abreast(segment: Segment, metric: Metric, n_queries: int, k: int) -> bool:
-    rows, (most_rows, largest_k) = segment.rows, _kernels.active.ABREAST_LIMITS
-    if n_queries < MIN_ABREAST_QUERIES or len(rows) > most_rows or k > largest_k:
+    rows = segment.rows
+    if n_queries < MIN_ABREAST_QUERIES or not _kernels.active.allows_abreast(segment.store, k):
         return False
     if rows.itemsize == 1 and (
         metric.name == "cosine" or rows.size > MAX_ABREAST_BYTES or k > MAX_ABREAST_BYTE_K
     ):
         return False
-    fitted = segment.store.is_fitted
-    return fitted and metric.name in ABREAST_METRICS and not _shares_rows(segment, k)
+    return not _shares_rows(segment, k)
 
 
 def _scan_and_walk(

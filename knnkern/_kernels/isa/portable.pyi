@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 _Flat = tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]
 
 ISA: str
-ABREAST_LIMITS: tuple[int, int]
 BOX_SHAPE: tuple[int, int]
 MAX_CODED_COLUMNS: int
 QUERIES_A_VECTOR: int
@@ -72,6 +71,7 @@ class Search:
         report: Callable[[float, int], None] | None = ...,
     ) -> Any: ...
 
+def allows_abreast(store: Store, k: int) -> bool: ...
 def as_bytes_if_lossless(array: NDArray[Any], n_threads: int) -> NDArray[Any]: ...
 def check(array: NDArray[Any], n_threads: int) -> None: ...
 def fill_matrix(

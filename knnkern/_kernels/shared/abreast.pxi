@@ -9,7 +9,8 @@ cdef enum:
     ABREAST_QUERIES = ABREAST_STRIPS * LANES
     MAX_ABREAST_ROWS = 4096  # more would leave a key too few bits of its score
     MAX_ABREAST_K = 64
-    MAX_PLACES = MAX_ABREAST_K + 2 + MAX_ABREAST_K // 8
+    MAX_ABREAST_CELLS = 1 << 20
+    MAX_PLACES = 2 * MAX_ABREAST_K
 
 cdef struct Ranking:
     const char* codes  # of the rows, unpacked
@@ -45,7 +46,9 @@ cdef inline void rank_as(
         row += TILE_QUERIES
 
 
-cdef void rank(Tile* tile, const Screen* s, const char* panel, Ranking* ranking) noexcept nogil:
+cdef void rank_rows(
+    Tile* tile, const Screen* s, const char* panel, Ranking* ranking
+) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(ranking.n_places * ABREAST_STRIPS):
         (<vi32*>ranking.keys)[i] = splat_i32(INT32_MAX)
@@ -124,12 +127,18 @@ cdef inline int finish_query(
     return 0
 
 
-cdef inline bint can_go_abreast(const Worker* w) noexcept nogil:
-    cdef const Shelf* shelf = w.segment.shelf
+cdef inline bint can_go_abreast(const Shelf* shelf, Py_ssize_t k) noexcept nogil:
+    cdef const Rows* rows = &shelf.rows
     return (
-        offers(shelf, SINGLES) and shelf.rows.n <= MAX_ABREAST_ROWS and w.k <= MAX_ABREAST_K
-        and (shelf.metric <= CHEBYSHEV or shelf.metric == COSINE)
+        rows.n <= MAX_ABREAST_ROWS and rows.n * rows.n_features <= MAX_ABREAST_CELLS
+        and k <= MAX_ABREAST_K and (shelf.metric <= CHEBYSHEV or shelf.metric == COSINE)
+        and offers(shelf, SINGLES)
     )
+
+
+def allows_abreast(Store store not None, Py_ssize_t k):
+    """A self-search looks for one row more."""
+    return can_go_abreast(&store.shelf, k + 1)
 
 
 cdef Py_ssize_t scan_abreast(Worker* w, Query** batch, Py_ssize_t n_queries) except -1 nogil:
@@ -150,7 +159,7 @@ cdef Py_ssize_t scan_abreast(Worker* w, Query** batch, Py_ssize_t n_queries) exc
     while first < n_queries and 3 * n_failed <= first + 16:
         n = min(n_queries - first, <Py_ssize_t>ABREAST_QUERIES)
         pack(s, &w.ruler, &w.queries, first, NULL, n, panel, NULL, squares, w.buffers)
-        rank(&w.tile, s, panel, &ranking)
+        rank_rows(&w.tile, s, panel, &ranking)
         for i in range(n):
             finish_query(w, batch[first + i], &ranking, i, squares[i])
             n_failed += batch[first + i].gave_up
@@ -161,4 +170,4 @@ cdef Py_ssize_t scan_abreast(Worker* w, Query** batch, Py_ssize_t n_queries) exc
     return take_unfinished(w, batch, n_queries)
 
 
-ABREAST_LIMITS, QUERIES_A_VECTOR = (MAX_ABREAST_ROWS, MAX_ABREAST_K), LANES
+QUERIES_A_VECTOR = LANES

@@ -16,8 +16,8 @@
 # out a whole box of rows.
 #
 # 16-bit codes. Their sums wrap at 2**32. That can only lower |Q - X| ** 2, which is never
-# negative, so the tile adds |Q| ** 2 - 2**31 before it compares. A product has no such floor:
-# where one could wrap, the slack is infinite.
+# negative, so the tile adds about |Q| ** 2 - 2**31 before it compares. A product has no such
+# floor: where one could wrap, the slack is infinite.
 #
 # Unequal elements. Equal values get equal codes, so the score never exceeds the true count.
 #
@@ -75,14 +75,15 @@ cdef inline bint is_whole_row(const double* cells, Py_ssize_t n) noexcept nogil:
 
 
 cdef inline void start_short_sums(const Screen* s, Probe* probe) noexcept nogil:
-    """The tile doubles its sums, so an odd |Q| ** 2 leaves 1 to the offset."""
+    """The tile doubles its sums, so an odd |Q| ** 2 leaves 1 to the offset. Another 2 keep equal
+    codes above the lowest limit."""
     cdef const int16_t* codes = <int16_t*>probe.code
     cdef uint32_t squares = 0
     cdef Py_ssize_t j
-    for j in range(s.code_bytes // sizeof(int16_t)):
+    for j in range(s.code_bytes // 2):
         squares += <uint32_t>(codes[j] * codes[j])
-    probe.start = (1 << 30) - <int32_t>(squares >> 1) - <int32_t>(squares & 1)
-    probe.offset = 2.0**31 - (squares & 1)
+    probe.start = (1 << 30) - 1 - <int32_t>(squares >> 1) - <int32_t>(squares & 1)
+    probe.offset = 2.0**31 - 2 - (squares & 1)
 
 
 cdef int encode_query(

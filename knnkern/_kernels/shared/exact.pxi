@@ -1,5 +1,5 @@
 # The definition of every distance. Whatever a search reports comes from `measure`, or from
-# `finish` on an exact integer sum.
+# `finish_lanes` on an exact integer sum or on the sums that together.pxi takes in chunks.
 
 cdef enum Metric:
     EUCLIDEAN, SQEUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, COSINE, INNER_PRODUCT, HAMMING,

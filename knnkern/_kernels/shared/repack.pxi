@@ -35,7 +35,10 @@ cdef bint is_repeat(Worker* w, Repeat* repeats, Py_ssize_t row) noexcept nogil:
         slot.count += 1
     else:
         slot[0] = Repeat(row, 1)
-    return slot.count > w.k
+    # Under cosine, a row that is out of range can have a twin within it. Packing refuses it.
+    return slot.count > w.k and (w.segment.shelf.checked or is_modest(
+        as_doubles(rows, row, w.ruler.row), rows.n_features, rows.largest
+    ))
 
 
 cdef Py_ssize_t next_allowed(

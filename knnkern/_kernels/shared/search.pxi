@@ -34,7 +34,7 @@ cdef Py_ssize_t scan_screens(
         w.patience = ENDLESS_PATIENCE
         # A finer screen is no help to Minkowski, whose bound is loose by nature.
         if precision < finest and w.ruler.metric != MINKOWSKI:
-            if not is_promising(shelf, precision):
+            if pass_over(shelf, precision):
                 continue
             finer = precision + 1 if offers(shelf, precision + 1) else min(precision + 2, finest)
             w.patience = patience_before(w, &shelf.screens[finer], n)
@@ -58,7 +58,7 @@ cdef int search_segment(
     elif route == PREFER_TREE and is_entire and shelf.tree.order:
         w.patience = TREE_PATIENCE
         n, coarsest = walk_tree(w, batch, n), DOUBLES
-    elif route == PREFER_ABREAST and is_entire and can_go_abreast(w):
+    elif route == PREFER_ABREAST and is_entire and can_go_abreast(shelf, w.k):
         n = scan_abreast(w, batch, n)
     elif w.components and w.segment == w.first_segment:
         # Its positions are not rows, so a query cannot give up on just a part of them.

@@ -5,6 +5,7 @@ cdef enum:
     NARROW_MIN_ROWS = 512
     NARROW_MIN_BYTE_ROWS = 8192  # their 8-bit codes need no verifying at all
     NARROW_MIN_COLUMNS = 33
+    CENTRE_ROWS = 6  # of float64: the origin, three centres, and room for those in float32
     MAX_PANEL_BYTES = 37 << 20
 
 cdef double MAX_FAILURES = 0.5
@@ -45,17 +46,17 @@ cdef inline bint offers(const Shelf* shelf, int precision) noexcept nogil:
     if precision == BYTES:
         return shelf.rows.n_features <= MAX_BYTE_COLUMNS
     if precision == SHORTS:
-        return uses_dot(s) and not shelf.screens[0].lossless and shelf.metric != MINKOWSKI
+        return uses_dot(s) and shelf.metric != MINKOWSKI and not shelf.screens[<int>BYTES].lossless
     return shelf.metric != HAMMING_BITS
 
 
-cdef inline bint is_promising(const Shelf* shelf, int precision) noexcept nogil:
-    """A screen that fails is passed over for some twenty batches, and then tried again."""
+cdef inline bint pass_over(const Shelf* shelf, int precision) noexcept nogil:
+    """Skip a screen that fails, and count that: after some twenty batches it is tried again."""
     cdef float* failures = <float*>&shelf.failures[precision]
     if failures[0] <= MAX_FAILURES:
-        return True
+        return False
     failures[0] *= <float>0.98
-    return False
+    return True
 
 
 cdef inline void note_failures(
@@ -81,33 +82,37 @@ cdef int fit_screens(
     cdef Shelf* shelf = job.shelf
     cdef Py_ssize_t j, n = rows.n_features, padded = round_up(n, CODE_MULTIPLE)
     cdef Ruler ruler
-    cdef Screen* screens = shelf.screens
-    cdef double* centres = <double*>shelf.origin + padded
+    cdef Screen* in_bytes = &shelf.screens[<int>BYTES]
+    cdef Screen* in_shorts = &shelf.screens[<int>SHORTS]
+    cdef double* bytes_centre = <double*>shelf.origin + padded
+    cdef double* shorts_centre = bytes_centre + padded
+    cdef double* floats_centre = shorts_centre + padded
+    cdef float* single_centres = <float*>(floats_centre + padded)
     cdef double* box = NULL
     cdef double scale = 1
     cdef bint only_bytes = rows.dtype == U8 and shelf.metric != COSINE
     cdef bint narrow = NARROW_DOT_PAYS and n >= NARROW_MIN_COLUMNS
     narrow &= shelf.rows.n >= (NARROW_MIN_BYTE_ROWS if only_bytes else NARROW_MIN_ROWS)
     prepare(shelf, &ruler, seat)
-    screens[0] = plan_screen(&ruler, BYTES, narrow, centres, 1)
-    if screens[0].narrow or not only_bytes:
+    in_bytes[0] = plan_screen(&ruler, BYTES, narrow, bytes_centre, 1)
+    in_shorts[0] = plan_screen(&ruler, SHORTS, False, shorts_centre, 1)
+    if in_bytes.narrow or not only_bytes:
         box = <double*>reserve(&seat.buffers[SUM_BUFFER], 5 * padded * sizeof(double))
-        only_bytes = find_box(&ruler, rows, job.fewest, box) and not screens[0].narrow
-        scale = fit_floats(box, n, centres + padded)
+        only_bytes = find_box(&ruler, rows, job.fewest, box) and not in_bytes.narrow
+        scale = fit_floats(box, n, floats_centre)
+        if uses_dot(in_shorts):
+            fit_shorts(in_shorts, box, n, shorts_centre)
     if only_bytes:
-        screens[0].lossless = shelf.rows.dtype == U8
+        in_bytes.lossless = shelf.rows.dtype == U8
         # Bytes that are their own codes are padded with zeros, and so must other queries be.
-        for j in range(padded if screens[0].lossless else n):
-            centres[j] = 128
+        for j in range(padded if in_bytes.lossless else n):
+            bytes_centre[j] = 128
     else:
-        fit_bytes(&screens[0], box, n, centres)
-    screens[1] = plan_screen(&ruler, SHORTS, False, centres + 2 * padded, 1)
-    if box and uses_dot(&screens[1]):
-        fit_shorts(&screens[1], box, n, centres + 2 * padded)
-    screens[2] = plan_screen(&ruler, SINGLES, False, centres + padded, scale)
-    screens[3] = plan_screen(&ruler, DOUBLES, False, centres + padded, scale)
+        fit_bytes(in_bytes, box, n, bytes_centre)
+    shelf.screens[<int>SINGLES] = plan_screen(&ruler, SINGLES, False, floats_centre, scale)
+    shelf.screens[<int>DOUBLES] = plan_screen(&ruler, DOUBLES, False, floats_centre, scale)
     for j in range(<int>DOUBLES if fits_float32(rows) else 0):
-        offer_float32(&screens[j], &ruler, <float*>(centres + 3 * padded) + j * padded)
+        offer_float32(&shelf.screens[j], &ruler, single_centres + j * padded)
     shelf.fitted = True
     return 0
 
@@ -187,7 +192,7 @@ cdef class Store:
     def fit(self, cnp.ndarray source, Py_ssize_t fewest=160):
         """Fit the screens to `fewest` or more rows of `source`, which stands for the rows."""
         cdef Chore job = Chore(&self.shelf, describe(source), 0, fewest, NULL)
-        cdef cnp.npy_intp size = 6 * round_up(job.source.n_features, CODE_MULTIPLE)
+        cdef cnp.npy_intp size = CENTRE_ROWS * round_up(job.source.n_features, CODE_MULTIPLE)
         self.centres = cnp.PyArray_ZEROS(1, &size, cnp.NPY_FLOAT64, 0)
         self.shelf.origin = <const double*>address(self.centres)
         share(fit_screens, &job, 1, 1, 1, 1)

@@ -2,7 +2,8 @@
 #
 # Alone, a query waits for its scattered rows to arrive. Here a band of rows is converted once,
 # and for cosine normalised once. It then passes through the nearest cache a chunk of columns at a
-# time, while each pair's partial sums wait in memory. The terms and their order stay the same.
+# time, while each pair's partial sums wait in memory. The terms, their order and the finish are
+# those of sums.pxi and exact.pxi, and every special case is left to `measure`.
 
 cdef enum:
     BAND_ROWS = 64  # one bit each in a word
@@ -115,7 +116,7 @@ cdef inline void add_chunk(
         wanted = party.wanted[member]
         for i in range(CHUNK_VECTORS):
             query[i] = queries[i]
-        for i in range(CHUNK_COLUMNS * sizeof(double) // CACHE_LINE):
+        for i in range(CHUNK_COLUMNS * 8 // CACHE_LINE):
             prefetch(<const char*>(queries + 2 * CHUNK_VECTORS) + i * CACHE_LINE)
         while wanted:
             x = rows + lowest_bit(wanted) * CHUNK_VECTORS
@@ -238,8 +239,7 @@ cdef int verify_together(
             verify_band(w, &party, row, min(stop - row, <Py_ssize_t>BAND_ROWS))
             row += BAND_ROWS
         for i in range(party.size):
-            if not batch[i].gave_up:
-                take_stock(w, batch[i])
-                should_give_up(w, batch[i], batch[i].count)
+            take_stock(w, batch[i])
+            give_up_if_hopeless(w, batch[i], batch[i].count)
         batch, n_queries = batch + party.size, n_queries - party.size
     return 0

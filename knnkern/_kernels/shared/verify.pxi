@@ -128,14 +128,16 @@ cdef int verify_up_to(Worker* w, Query* q, int32_t pivot) except -1 nogil:
     return 0
 
 
-cdef inline bint should_give_up(const Worker* w, Query* q, Py_ssize_t n_doubtful) noexcept nogil:
-    """Stop if this screen filters so badly that a finer one would be cheaper."""
+cdef inline bint give_up_if_hopeless(
+    const Worker* w, Query* q, Py_ssize_t n_doubtful
+) noexcept nogil:
+    """Stop for good if this screen filters so badly that a finer one would be cheaper."""
     # A finer screen would waste some too.
     cdef Py_ssize_t allowed = 64 + 2 * min(w.k, <Py_ssize_t>MIN_CANDIDATES)
     if w.k >= UNLIMITED:
         allowed = 64 + q.best.size // 2
     cdef double patience = w.patience + (TIE_PATIENCE if q.has_ties else 0)
-    q.gave_up = not q.probe.exact and q.wasted + n_doubtful > patience * w.rows_seen + allowed
+    q.gave_up |= not q.probe.exact and q.wasted + n_doubtful > patience * w.rows_seen + allowed
     if q.gave_up:
         q.count, q.guess = 0, -INFINITY
         apply_guess(w, q)
@@ -147,9 +149,9 @@ cdef inline int32_t key_without_slack(const Worker* w, const Query* q) noexcept 
 
 
 cdef inline Py_ssize_t count_sure(const Worker* w, Query* q) noexcept nogil:
-    """The candidates whose codes alone put them within the limit, and as many again."""
+    """The candidates whose codes alone put them within the limit."""
     (<vi32*>(q.keys + q.count))[0] = splat_i32(INT32_MAX)
-    return 2 * count_up_to(q.keys, q.count, key_without_slack(w, q))
+    return count_up_to(q.keys, q.count, key_without_slack(w, q))
 
 
 cdef inline int32_t choose_pivot(const Worker* w, Query* q, Py_ssize_t n_wanted) noexcept nogil:
@@ -157,7 +159,7 @@ cdef inline int32_t choose_pivot(const Worker* w, Query* q, Py_ssize_t n_wanted)
     # This many verifications cost no more than another round of choosing and sorting.
     cdef double n_free = (100 + 3 * min(w.k, q.count)) / (3 + measuring_time(&w.ruler, 1))
     if w.k >= UNLIMITED and q.count > n_free and w.is_sharp:
-        should_give_up(w, q, q.count - count_sure(w, q))
+        give_up_if_hopeless(w, q, max(0, q.count - 2 * count_sure(w, q)))
     if q.count <= n_wanted + n_free:
         return INT32_MAX
     cdef int32_t pivot = key_at_rank(q.keys, q.count, n_wanted, min(n_wanted, 4 * n_free) / 8)
@@ -172,7 +174,7 @@ cdef int drain(Worker* w, Query* q) except -1 nogil:
     cdef Py_ssize_t n_wanted = w.k
     while q.count:
         verify_up_to(w, q, choose_pivot(w, q, n_wanted))
-        if q.gave_up or should_give_up(w, q, q.count):
+        if give_up_if_hopeless(w, q, q.count):
             break
         n_wanted = max(6 * n_wanted, 32)
     return 0
@@ -190,7 +192,7 @@ cdef int tighten(Worker* w, Query* q) except -1 nogil:
         else:
             # Those that only the slack keeps in can wait: most will be ruled out unverified.
             verify_up_to(w, q, min(pivot, key_without_slack(w, q)))
-    if not should_give_up(w, q, 0) and q.count > w.capacity // 2:
+    if not give_up_if_hopeless(w, q, 0) and q.count > w.capacity // 2:
         drain(w, q)
     q.tighten_at = min(w.capacity, q.count + max(w.interval, q.count >> w.is_sharp))
     return 0
