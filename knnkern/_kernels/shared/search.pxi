@@ -27,7 +27,7 @@ cdef Py_ssize_t scan_screens(
     for precision in range(coarsest, min(finest, <int>DOUBLES) + 1):
         # With few rows allowed, it is cheaper to pack just those.
         codes = NULL
-        if precision == shelf.coarsest and shelf.codes and not (selective and n >= 32):
+        if precision == <int>shelf.coarsest and shelf.codes and not (selective and n >= 32):
             codes = &kept
         if not (n and offers(shelf, precision) and (codes or forced or n >= QUERIES_TO_PACK)):
             continue
