@@ -19,7 +19,8 @@ def first_trial(segment: Segment) -> int:
     """The number of queries after which `faster_form` could first find one."""
     if not segment.store.is_checked:
         return sys.maxsize
-    return min(2 * segment.planned_for + 1, components.fewest_queries(segment.rows))
+    fewest = max(2 * segment.planned_for + 1, codes.MIN_QUERIES_TO_FIT)
+    return min(fewest, components.fewest_queries(segment.rows))
 
 
 def faster_form(segment: Segment, settings: Settings, request: Request, n_queries: int) -> Segment:
@@ -38,7 +39,7 @@ def faster_form(segment: Segment, settings: Settings, request: Request, n_querie
             n_threads = costs.threads_for(costs.pack(*rows.shape), settings.n_threads)
             equip(store, rows, settings, n_queries, tree, n_threads)
             segment = segment._replace(store=store, rows_visited=rows_visited(store))
-    if store.codes is None or segment.rows_visited:
+    if segment.rows_visited or store.codes is None or n_queries < components.fewest_queries(rows):
         return segment
 
     def find_limits(queries: NDArray[Any]) -> NDArray[np.float64]:

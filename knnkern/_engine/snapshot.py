@@ -32,8 +32,6 @@ MERGE_RATIO = 4
 # A result of this many neighbours needs no look at the memory.
 MAX_SMALL_RESULT = 2**24
 MAX_KEPT_PLANS = 64
-# Fewer take less time to prepare than to come back to.
-MIN_CELLS_TO_DEFER = 2**14
 
 
 class Snapshot:
@@ -48,8 +46,6 @@ class Snapshot:
         """Build what `n_queries` would repay. More is built if more come."""
         rows = read_rows(data, "data", settings.metric.name)
         copy = copy and not is_read_only_map(rows)
-        if rows.size < MIN_CELLS_TO_DEFER:
-            n_queries = costs.EXPECTED_QUERIES
         return cls(build_segments(rows, 0, settings, copy, n_queries), len(rows), settings)
 
     @classmethod
@@ -75,52 +71,55 @@ class Snapshot:
     ) -> Any:
         """`find` with no other option. A small call goes straight to the kernels, with the plan
         of the last one of its size."""
-        n_queries, segments, n_threads = len(queries), self.segments, self.settings.n_threads
+        n_queries, settings = len(queries), self.settings
         if radii is None and (type(k) is not int or not 0 < k <= self.shape[0]):
             k = check_k(k, self.shape[0])
-        size = (n_queries, k if radii is None else None)
-        if (
-            n_queries >= searching.MIN_QUERIES_TO_ORDER
-            or n_queries * (k or self.shape[0]) > MAX_SMALL_RESULT
-            or self._queries_seen + n_queries >= self._next_trial
-            or segments[0].components
-            or searching.is_streamed(segments)
-        ):
-            return self.find(Request(queries, k, radii))
-        plan = self._plans.get(size)
-        if not plan or (plan.n_threads > 1 and plan.n_threads > resolve_threads(n_threads)):
-            if wants_shorts(segments[0], self.settings, *size):
-                return self.find(Request(queries, k, radii))
-            plan = planning.plan(segments, self.settings, *size)
-            if len(self._plans) >= MAX_KEPT_PLANS:
-                self._plans = {}
-            self._plans[size] = plan
-        self._queries_seen += n_queries
         try:
+            self._queries_seen += n_queries
+            if self._queries_seen >= self._next_trial:
+                self._adapt(Request(queries, k, radii))
+            segments, size = self.segments, (n_queries, k if radii is None else None)
+            if (
+                n_queries >= searching.MIN_QUERIES_TO_ORDER
+                or n_queries * (k or self.shape[0]) > MAX_SMALL_RESULT
+                or segments[0].components
+                or searching.is_streamed(segments)
+            ):
+                return self._search(Request(queries, k, radii))
+            plan = self._plans.get(size)
+            if not plan or 1 < plan.n_threads > resolve_threads(settings.n_threads):
+                if wants_shorts(segments[0], settings, *size):
+                    return self._search(Request(queries, k, radii))
+                if len(self._plans) >= MAX_KEPT_PLANS:
+                    self._plans = {}
+                plan = self._plans[size] = planning.plan(segments, settings, *size)
             return self._in_range(_kernels.active.Search(segments, queries, k, radii).run(*plan))
         except _kernels.active.BadValue:
             self._name_bad_value(queries)
 
     def find(self, request: Request) -> Any:
-        settings, n_queries = self.settings, len(request.queries)
         try:
-            self._adapt(request)
-            segments, k = self.segments, request.k if request.radii is None else None
-            if not request.selective and wants_shorts(segments[0], settings, n_queries, k):
-                segments = (with_shorts(segments[0], settings, k), *segments[1:])
-            return self._in_range(searching.find(segments, settings, request))
+            if request.mask is None:
+                self._queries_seen += len(request.queries)
+                if self._queries_seen >= self._next_trial:
+                    self._adapt(request)
+            return self._search(request)
         except _kernels.active.BadValue:
             self._name_bad_value(request.queries if request.own is None else request.queries[:0])
 
+    def _search(self, request: Request) -> Any:
+        segments, settings = self.segments, self.settings
+        k = request.k if request.radii is None else None
+        if not request.selective and wants_shorts(segments[0], settings, len(request.queries), k):
+            segments = (with_shorts(segments[0], settings, k), *segments[1:])
+        return self._in_range(searching.find(segments, settings, request))
+
     def _adapt(self, request: Request) -> None:
-        """Give the first segment a faster form, once the queries seen would have repaid it.
+        """Give the first segment a faster form, if the queries seen would have repaid it.
 
         The answers stay the same, so it does not matter which form a concurrent search sees.
         """
-        if request.mask is not None or not len(request.queries):
-            return
-        self._queries_seen += len(request.queries)
-        if self._queries_seen >= self._next_trial:
+        if len(request.queries):
             self._next_trial = 2 * self._queries_seen
             first = faster_form(self.segments[0], self.settings, request, self._queries_seen)
             self.segments, self._plans = (first, *self.segments[1:]), {}

@@ -13,7 +13,7 @@ TREE_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski
 # `auto` tries no tree on more columns than this, and needs no trial up to the second number.
 MAX_TRIAL_COLUMNS = 48
 SURE_COLUMNS = 3
-MIN_QUERIES = 32
+MIN_QUERIES, MIN_ROWS = 32, 256
 TRIAL_ROWS, TRIAL_QUERIES, TRIAL_K = 2048, 24, 8
 
 
@@ -41,6 +41,8 @@ def tree_pays(rows: NDArray[Any], metric: Metric, n_queries: int) -> bool:
         return False
     if n_features == 1 and metric.name == "cosine":
         return True  # there are three directions, and a tree keeps equal rows together
+    if n_rows < MIN_ROWS:
+        return False
     scan = costs.sweep(metric, n_rows, n_features) * n_queries + costs.pack(n_rows, n_features)
     planting = costs.plant(n_rows, n_features)
     # Directions can be closer than float32 resolves, and then a tree prunes nothing.
