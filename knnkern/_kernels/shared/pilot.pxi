@@ -87,6 +87,7 @@ cdef int pilot(
         stride = max(stride, 1 + n_rows // panel_rows // panels_per_block(s))
     cdef Py_ssize_t rank = pilot_rank(w.k, stride), n_panels = n_rows // panel_rows // stride
     cdef Py_ssize_t n_slots = min(round_up(6 * rank, panel_rows), w.capacity) // panel_rows
+    cdef Py_ssize_t n_hits, n_foretold = 16 + 2 * rank * stride
     cdef Query* q
     n_slots = min(n_slots, n_panels)
     if n_slots * panel_rows < 2 * rank:
@@ -99,7 +100,8 @@ cdef int pilot(
     for i in range(n_queries):
         q = batch[i]
         q.guess = expected_limit(w, q, key_at_rank(q.keys, n_slots * panel_rows, rank, rank / 8))
-        # A sample that was cut short leaves a guess that is worth improving.
-        q.tighten_at = w.capacity if is_packed else min(w.capacity, 4 * w.interval)
+        # Many more hits than the guess foretells are ties, or follow from a sample cut short.
+        n_hits = n_foretold if q.probe.exact else w.capacity if is_packed else 4 * w.interval
+        q.tighten_at = min(w.capacity, n_hits)
         apply_guess(w, q)
     return 0

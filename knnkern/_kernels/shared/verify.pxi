@@ -189,6 +189,8 @@ cdef int tighten(Worker* w, Query* q) except -1 nogil:
             q.guess = min(q.guess, expected_limit(w, q, pivot))
             apply_guess(w, q)
             drop_above(q, q.key_limit)
+            if q.probe.exact and q.count > 2 * w.k + MIN_TIES:
+                verify_up_to(w, q, pivot)  # so that later ties are kept out
         else:
             # Those that only the slack keeps in can wait: most will be ruled out unverified.
             verify_up_to(w, q, min(pivot, key_without_slack(w, q)))
