@@ -74,6 +74,15 @@ def test_16_bit_sums_that_wrap(isa, metric):
         assert_right(knnkern.Index(data, metric, algorithm="brute"), queries, data, 8, metric)
 
 
+@pytest.mark.parametrize("height", [6, 8, 10, 12])
+def test_a_16_bit_product_that_wraps_with_no_cell_clamped(isa, height):
+    data = np.random.default_rng(4).normal(size=(1600, 50))
+    data[1501] = height
+    with forced("shorts"):
+        found = knnkern.search(np.ones((3, 50)), data, 1, "inner_product")
+    assert found[1].ravel().tolist() == [1501] * 3
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("n_copies", [80, 300])
 def test_a_query_that_gave_up_stays_so(isa, n_copies, metric):

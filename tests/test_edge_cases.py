@@ -102,6 +102,12 @@ def test_cosine_range(scale):
         assert 2 - 1e-15 < opposite <= 2
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_a_query_too_small_to_square_beside_coarse_rows(dtype):
+    distances, _ = agreed([[1e-200, 0]], np.array([[0, 0], [1, 0]], dtype), 2)
+    assert distances.tolist() == [[1e-200, 1]]
+
+
 def test_cosine_of_zero():
     data = [[1, 0], [0, 0], [-1, 0]]
     distances, indices = agreed([[1, 0], [0, 0], [-2, 0]], data, 3, "cosine")
