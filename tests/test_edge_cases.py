@@ -105,7 +105,7 @@ def test_cosine_range(scale):
 @pytest.mark.parametrize("dtype", ["u1", "f4"])
 def test_a_query_too_small_to_square_beside_coarse_rows(dtype):
     distances, _ = agreed([[1e-200, 0]], np.array([[0, 0], [1, 0]], dtype), 2)
-    assert distances.tolist() == [[1e-200, 1]]
+    assert distances == [[1e-200, 1]]
 
 
 def test_cosine_of_zero():

@@ -254,39 +254,3 @@ cdef inline void collect(
         )
         count += all_allowed or is_allowed(w, w.order[row] if w.order else row)
     q.count = count
-
-
-cdef inline int32_t count_up_to(const int32_t* keys, Py_ssize_t n, int32_t pivot) noexcept nogil:
-    """Counts in whole vectors, which `key_at_rank` has padded."""
-    cdef Py_ssize_t i
-    cdef int32_t count = 0
-    for i in range((n + LANES - 1) // LANES):
-        count += count_ones(at_most_i32((<const vi32*>keys)[i], pivot))
-    return count
-
-
-cdef int32_t key_at_rank(
-    int32_t* keys, Py_ssize_t n, Py_ssize_t rank, double spare
-) noexcept nogil:
-    """A key that `rank` of the keys, or up to `spare` more, do not exceed. Bisection vectorises."""
-    cdef Py_ssize_t i, last = (n - 1) // LANES
-    cdef int32_t middle, below, low = INT32_MAX, high = INT32_MIN
-    cdef vi32 least, most  # the bits of `most` are flipped, which reverses their order
-    (<vi32*>(keys + n))[0] = splat_i32(keys[0])
-    least, most = (<vi32*>keys)[last], ~(<vi32*>keys)[last]
-    for i in range(last):
-        least, most = min_i32(least, (<vi32*>keys)[i]), min_i32(most, ~(<vi32*>keys)[i])
-    (<vi32*>(keys + n))[0] = splat_i32(INT32_MAX)
-    for i in range(LANES):
-        low = min(low, (<int32_t*>&least)[i])
-    if rank == 1:
-        return low
-    for i in range(LANES):
-        high = max(high, ~(<int32_t*>&most)[i])
-    while low < high:
-        middle = <int32_t>((<int64_t>low + high) >> 1)
-        below = count_up_to(keys, n, middle)
-        if <size_t>(below - rank) <= <size_t>(spare + 0.5):
-            return middle
-        low, high = (middle + 1 if below < rank else low), (high if below < rank else middle)
-    return high

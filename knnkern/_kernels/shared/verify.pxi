@@ -51,45 +51,6 @@ cdef int offer_chosen(Worker* w, Query* q, Py_ssize_t n, Py_ssize_t first_row) e
     return 0
 
 
-cdef inline unsigned real_lanes(Py_ssize_t count, Py_ssize_t vector) noexcept nogil:
-    return <unsigned>first_lanes(count - vector * LANES) & EVERY_LANE
-
-
-cdef inline Py_ssize_t move_lanes(
-    vi32 keys, vi32 rows, unsigned moved, int32_t* to_keys, int32_t* to_rows, Py_ssize_t count
-) noexcept nogil:
-    (<vi32*>(to_keys + count))[0] = compress(keys, moved)
-    (<vi32*>(to_rows + count))[0] = compress(rows, moved)
-    return count + count_ones(moved)
-
-
-cdef inline void drop_above(Query* q, int32_t pivot) noexcept nogil:
-    cdef Py_ssize_t i, kept = 0, count = q.count
-    cdef int32_t* keys = q.keys
-    cdef int32_t* rows = q.rows
-    cdef unsigned near
-    for i in range((count + LANES - 1) // LANES):
-        near = at_most_i32((<vi32*>keys)[i], pivot) & real_lanes(count, i)
-        kept = move_lanes((<vi32*>keys)[i], (<vi32*>rows)[i], near, keys, rows, kept)
-    q.count = kept
-
-
-cdef inline Py_ssize_t choose_up_to(Worker* w, Query* q, int32_t pivot) noexcept nogil:
-    """Move the candidates up to this key to the worker's chosen rows, and return their number."""
-    cdef Py_ssize_t i, n_chosen = 0, kept = 0, count = q.count
-    cdef int32_t* all_keys = q.keys
-    cdef int32_t* all_rows = q.rows
-    cdef unsigned near
-    cdef vi32 keys, rows
-    for i in range((count + LANES - 1) // LANES):
-        keys, rows = (<vi32*>all_keys)[i], (<vi32*>all_rows)[i]
-        near = at_most_i32(keys, pivot) & real_lanes(count, i)
-        n_chosen = move_lanes(keys, rows, near, w.chosen_keys, w.chosen, n_chosen)
-        kept = move_lanes(keys, rows, real_lanes(count, i) ^ near, all_keys, all_rows, kept)
-    q.count = kept
-    return n_chosen
-
-
 cdef inline int take_stock(Worker* w, Query* q) except -1 nogil:
     """After verifying, drop the candidates that the result rules out."""
     if q.best.size >= w.k:
