@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from asv_bench.benchmarks.irregular import IRREGULAR
 from asv_bench.race import __main__ as command
 from asv_bench.race import interfaces
 from asv_bench.race.cases import INTERFACES, Case, random_case
 from asv_bench.race.entrant import Entrant, Knnkern
-from asv_bench.race.irregular import IRREGULAR
 from asv_bench.race.peers import PEERS
 from asv_bench.race.runner import Runner
 from asv_bench.race.selection import smallest

@@ -1,11 +1,14 @@
 """Seeded data for the asv suite and the races."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
+
+from .irregular import IRREGULAR
 
 Matrix = NDArray[Any]
 N_CLASSES = 10
@@ -65,6 +68,10 @@ def _farthest_first(rng: Generator, shape: tuple[int, int], n_queries: int) -> M
     return rows
 
 
+def _irregular(kind: str, rng: Generator, shape: tuple[int, int], n_queries: int) -> Matrix:
+    return IRREGULAR[kind](rng, shape).astype(np.float32, order="C")
+
+
 # Each draws the queries and then the data as one array.
 Draw = Callable[[Generator, tuple[int, int], int], Matrix]
 CLIFFS: dict[str, Draw] = {
@@ -82,6 +89,7 @@ KINDS: dict[str, Draw] = {
     "heavy_tails": _heavy_tails,
     "blobs": _blobs,
     **CLIFFS,
+    **{kind: functools.partial(_irregular, kind) for kind in IRREGULAR},
 }
 
 

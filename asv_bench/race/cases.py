@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from asv_bench.benchmarks.irregular import IRREGULAR
 from asv_bench.benchmarks.synthetic import CLIFFS
-from asv_bench.race.irregular import IRREGULAR
 from asv_bench.race.real_data import POOLS
 
 # Interface -> its share of the random cases. `built` and `single` leave the build untimed.

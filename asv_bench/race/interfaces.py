@@ -7,7 +7,6 @@ import numpy as np
 
 from asv_bench.benchmarks import synthetic
 from asv_bench.benchmarks.synthetic import Matrix
-from asv_bench.race import irregular
 from asv_bench.race.cases import FEW_QUERIES, Case
 from asv_bench.race.entrant import Entrant, vote
 from asv_bench.race.real_data import POOLS, read_pool
@@ -26,15 +25,12 @@ class Inputs(NamedTuple):
 
 
 def make_inputs(case: Case) -> Inputs:
-    shape = case.n_queries, case.n_rows, case.n_features
-    if case.source in irregular.IRREGULAR:
-        drawn = irregular.generate(case.source, *shape)
-        queries, data = (synthetic.as_dtype(rows, case.dtype) for rows in drawn)
-    elif case.source in POOLS:
+    if case.source in POOLS:
         queries, data = read_pool(case.source)
         queries, data = queries[: case.n_queries], data[: case.n_rows]
         queries, data = (synthetic.as_dtype(rows, case.dtype) for rows in (queries, data))
     else:
+        shape = case.n_queries, case.n_rows, case.n_features
         queries, data = synthetic.generate(case.source, *shape, case.dtype)
     if case.interface in ("self", "select_k"):
         return Inputs(data, data)

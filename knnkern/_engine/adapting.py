@@ -39,7 +39,7 @@ def faster_form(segment: Segment, settings: Settings, request: Request, n_querie
             n_threads = costs.threads_for(costs.pack(*rows.shape), settings.n_threads)
             equip(store, rows, settings, n_queries, tree, n_threads)
             segment = segment._replace(store=store, rows_visited=rows_visited(store))
-    if segment.rows_visited or store.codes is None or n_queries < components.fewest_queries(rows):
+    if store.codes is None or segment.rows_visited:
         return segment
 
     def find_limits(queries: NDArray[Any]) -> NDArray[np.float64]:

@@ -83,9 +83,3 @@ IRREGULAR = {
     "rectified": _rectified,
     "rounded": lambda rng, shape: _normal(rng, shape).round(1),
 }
-
-
-def generate(kind: str, n_queries: int, n_rows: int, n_features: int) -> tuple[Values, Values]:
-    rng = np.random.default_rng([n_queries, n_rows, n_features])
-    rows = IRREGULAR[kind](rng, (n_queries + n_rows, n_features)).astype(np.float32, order="C")
-    return rows[:n_queries], rows[n_queries:]
