@@ -36,6 +36,7 @@ GNU_FLAGS = [
     # Nothing else is inlined, so that each long loop has the registers to itself.
     "-fno-inline",
 ]
+NUMPY_API = ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")
 MSVC_FLAGS = ["/FIwindows.h", "/Dsched_yield=SwitchToThread"]
 
 
@@ -44,10 +45,7 @@ def kernel(level, vector_bytes=0, flags=()):
         f"knnkern._kernels.isa.{level}",
         [str(KERNELS / "isa" / f"{level}.pyx")],
         include_dirs=[numpy.get_include(), str(KERNELS / "isa")],
-        define_macros=[
-            ("VECTOR_BYTES", str(vector_bytes)),
-            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
-        ],
+        define_macros=[("VECTOR_BYTES", str(vector_bytes)), NUMPY_API],
         extra_compile_args=list(flags),
     )
 
@@ -66,6 +64,12 @@ def extensions():
         levels = {name: level for name, level in levels.items() if name in names}
     yield Extension("knnkern._kernels.cpu", [str(KERNELS / "cpu.pyx")], include_dirs=[str(KERNELS)])
     yield Extension("knnkern._kernels.pool", [str(KERNELS / "pool.pyx")])
+    yield Extension(
+        "knnkern._kernels.votes",
+        [str(KERNELS / "votes.pyx")],
+        include_dirs=[numpy.get_include()],
+        define_macros=[NUMPY_API],
+    )
     yield kernel("portable")
     for level, (vector_bytes, flags) in levels.items():
         yield kernel(level, vector_bytes, flags)

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.validation import as_matrix, check_k
-from knnkern._engine.voting import encode_labels, majority_vote, nearest_in_matrix
+from knnkern._engine.voting import encode_labels, nearest_in_matrix
+from knnkern._kernels.votes import majority_vote
 from knnkern.index import PatientIndex
 from knnkern.pairwise import pairwise_distances
 
@@ -53,7 +54,7 @@ class _Classifier:
         return self._index.search(as_matrix(X, "X", self.X_train.shape), k)[1]
 
     def _vote(self, indices: NDArray[np.int64]) -> NDArray[Any]:
-        return self._classes[majority_vote(self._codes[indices], len(self._classes))]
+        return self._classes[majority_vote(self._codes.take(indices), len(self._classes))]
 
 
 class KNearestNeighbor(_Classifier):

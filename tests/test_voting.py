@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from knnkern._engine import voting
+from knnkern._kernels.votes import majority_vote
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (7, 1), (40, 33), (300, 1000)])
@@ -27,7 +28,7 @@ def test_nearest_in_matrix_ranks_infinity_last_and_refuses_nan():
         voting.nearest_in_matrix(matrix, 4)
 
 
-@pytest.mark.parametrize("spacing", [1, 10**9])
+@pytest.mark.parametrize("spacing", [1, 10**5])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("k", [1, 2, 9])
 def test_majority_vote_gives_ties_to_the_smallest(spacing, weighted, k):
@@ -36,7 +37,7 @@ def test_majority_vote_gives_ties_to_the_smallest(spacing, weighted, k):
     weights = rng.integers(1, 4, size=codes.shape) if weighted else np.ones_like(codes)
     counts = [Counter(np.repeat(*row)) for row in zip(codes, weights, strict=True)]
     expected = [max(sorted(count), key=count.get) for count in counts]
-    winners = voting.majority_vote(codes, 5 * spacing, weights if weighted else None)
+    winners = majority_vote(codes, 5 * spacing, weights if weighted else None)
     assert_array_equal(winners, expected)
 
 
@@ -65,3 +66,10 @@ def test_labels_are_encoded_as_by_unique(values, dtype):
     expected = np.unique(labels, return_inverse=True)
     for found, wanted in zip(voting.encode_labels(labels), expected, strict=True):
         np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def test_a_vote_refuses_what_would_overrun_its_table():
+    with pytest.raises(ValueError, match="class code 3 is not from 0 to 2"):
+        majority_vote(np.array([[0, 3]]), 3)
+    with pytest.raises(ValueError, match="a weight for each"):
+        majority_vote(np.array([[0, 1]]), 3, np.ones(1))

@@ -1,5 +1,6 @@
 """Forms of a segment that only many queries repay, and so are not built with it."""
 
+import functools
 import sys
 from typing import Any
 
@@ -39,19 +40,23 @@ def faster_form(segment: Segment, settings: Settings, request: Request, n_querie
             n_threads = costs.threads_for(costs.pack(*rows.shape), settings.n_threads)
             equip(store, rows, settings, n_queries, tree, n_threads)
             segment = segment._replace(store=store, rows_visited=rows_visited(store))
-    if store.codes is None or segment.rows_visited:
+    if store.codes is None or segment.rows_visited or n_queries < components.fewest_queries(rows):
         return segment
-
-    def find_limits(queries: NDArray[Any]) -> NDArray[np.float64]:
-        if request.radii is not None:
-            return np.full(len(queries), np.clip(request.radii.max(), 0, MAX_MAGNITUDE))
-        trial = Request(queries, min(request.k or 1, segment.n_alive))
-        return searching.find((segment,), settings, trial)[0][:, -1]
-
+    find_limits = functools.partial(_limits, segment, settings, request)
     chosen = components.try_components(
         rows, settings.metric, n_queries, request.queries, find_limits, settings.n_threads
     )
     return segment.with_components(chosen) if chosen else segment
+
+
+def _limits(
+    segment: Segment, settings: Settings, request: Request, queries: NDArray[Any]
+) -> NDArray[np.float64]:
+    """The distance of each query's last neighbour, in a search like `request`."""
+    if request.radii is not None:
+        return np.full(len(queries), np.clip(request.radii.max(), 0, MAX_MAGNITUDE))
+    trial = Request(queries, min(request.k or 1, segment.n_alive))
+    return searching.find((segment,), settings, trial)[0][:, -1]
 
 
 def wants_shorts(segment: Segment, settings: Settings, n_queries: int, k: int | None) -> bool:

@@ -194,7 +194,7 @@ def fewest_queries(rows: NDArray[Any]) -> int:
 def _widths(rows: NDArray[Any], metric: Metric, n_queries: int) -> list[int]:
     """Those that could repay their building, if they filtered perfectly."""
     n_rows, n_features = rows.shape
-    if metric.name not in COMPONENT_METRICS or n_queries < fewest_queries(rows):
+    if metric.name not in COMPONENT_METRICS:
         return []
     plain = WORTHWHILE * n_queries * costs.sweep(metric, n_rows, n_features)
     return [
@@ -224,6 +224,7 @@ def try_components(
 ) -> Components | None:
     """Build the screen if a sample shows that so many queries like `trial` repay it.
 
+    They are no fewer than `fewest_queries`.
     `find_limits(queries)` gives the distance of each one's last neighbour.
     """
     widths = _widths(rows, metric, n_queries)

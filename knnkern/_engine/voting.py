@@ -1,4 +1,4 @@
-"""From neighbours to predictions: selection in a distance matrix, weights, votes and means.
+"""From neighbours to predictions: selection in a distance matrix, weights, tallies and means.
 
 Neighbourhoods are the rows of an (m, k) array or, where `offsets` is given, the stretches
 offsets[i]:offsets[i + 1] of a flat one. Labels are codes from 0 to n_classes - 1, in sorted order.
@@ -10,23 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern._engine.validation import check_k
+from knnkern._kernels.votes import encode_small_labels
 
 # Sized so that a block and its temporaries stay in cache.
 _BLOCK_CELLS = 2**17
-# Past this many classes a neighbour, sorting a row's codes is cheaper than a count for each class.
-_SPARSE_CLASSES = 16
 
 
 def encode_labels(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The sorted classes, and each label's place among them."""
-    if labels.dtype.kind in "iu":
-        codes = labels.astype(np.intp)
-        # Small whole numbers need no sorting. Seen as unsigned, a negative one is not small.
-        if codes.view(np.uintp).max(initial=0) < len(codes):
-            present = np.bincount(codes).astype(bool)
-            classes = present.nonzero()[0].astype(labels.dtype)
-            return classes, codes if len(classes) == len(present) else (present.cumsum() - 1)[codes]
-    return np.unique(labels, return_inverse=True)
+    small = encode_small_labels(labels) if labels.dtype.kind in "iu" else None
+    return small or np.unique(labels, return_inverse=True)
 
 
 def nearest_in_matrix(matrix: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
@@ -98,23 +91,6 @@ def tally(
     cells = (_owners(codes, offsets) * n_classes + codes).ravel()
     votes = np.bincount(cells, None if weights is None else weights.ravel(), n_queries * n_classes)
     return votes.reshape(n_queries, n_classes)
-
-
-def majority_vote(
-    codes: NDArray[Any], n_classes: int, weights: NDArray[Any] | None = None
-) -> NDArray[np.intp]:
-    """The winning code in each row of the (m, k) `codes`; a tie goes to the smallest."""
-    if n_classes <= _SPARSE_CLASSES * codes.shape[1]:
-        return tally(codes, n_classes, weights).argmax(axis=1)
-    # Vote on each row's own few classes, named by the place where each first stands once sorted.
-    order = codes.argsort(axis=1, kind="stable")
-    ordered = np.take_along_axis(codes, order, axis=1)
-    places = np.arange(codes.shape[1])
-    firsts = np.maximum.accumulate(places * (np.diff(ordered, axis=1, prepend=-1) != 0), axis=1)
-    if weights is not None:
-        weights = np.take_along_axis(weights, order, axis=1)
-    winners = tally(firsts, len(places), weights).argmax(axis=1)
-    return ordered[np.arange(len(codes)), winners].astype(np.intp, copy=False)
 
 
 def mean_target(

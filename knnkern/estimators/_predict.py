@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern._engine import voting
+from knnkern._kernels.votes import majority_vote
 
 
 class Neighborhoods(NamedTuple):
@@ -51,7 +52,7 @@ def _check_some_weight(near: Neighborhoods) -> None:
 def winners(near: Neighborhoods, codes: NDArray[Any], n_classes: int) -> NDArray[np.intp]:
     """The winning code for each query among its k neighbours."""
     _check_some_weight(near)
-    return voting.majority_vote(codes[near.indices], n_classes, near.weights)
+    return majority_vote(codes[near.indices], n_classes, near.weights)
 
 
 def shares(near: Neighborhoods, codes: NDArray[Any], n_classes: int) -> NDArray[np.float64]:

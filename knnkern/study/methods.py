@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern._engine.cuda.snapshot import check_gpu
-from knnkern._engine.voting import majority_vote, nearest_in_matrix
+from knnkern._engine.voting import nearest_in_matrix
+from knnkern._kernels.votes import majority_vote
 from knnkern.datasets import Dataset
 from knnkern.index import Index
 from knnkern.loops import RUNGS, Rung

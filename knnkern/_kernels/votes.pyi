@@ -1,0 +1,9 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def encode_small_labels(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]] | None: ...
+def majority_vote(
+    codes: NDArray[Any], n_classes: int, weights: NDArray[Any] | None = ...
+) -> NDArray[np.intp]: ...
