@@ -17,7 +17,7 @@ def read(n_bytes: float) -> float:
 
 
 def pack(n_rows: float, n_features: int) -> float:
-    return n_rows * (4 + 0.2 * n_features)
+    return n_rows * (min(4, 1.5 + n_features / 16) + 0.2 * n_features)
 
 
 def sweep_of_a_byte() -> float:
@@ -61,7 +61,7 @@ def project(n_rows: float, n_features: int, width: int) -> float:
 
 
 def plant(n_rows: int, n_features: int) -> float:
-    return 3000 + n_rows * (4 + n_rows.bit_length() * (0.7 + 0.25 * n_features))
+    return 3000 + n_rows * (2 + n_rows.bit_length() * (0.1 + 0.2 * n_features))
 
 
 def walk(rows_visited: float, n_features: int, k: int = 10) -> float:

@@ -42,7 +42,6 @@ cdef struct Probe:  # a query, as one screen sees it
     double centre_length
     double length  # principal components: the query's own
     double nearest  # no row can be nearer than this
-    bint is_zero  # noted by matrices only
     bint exact  # scores are the definition's own sums
 
 

@@ -55,6 +55,17 @@ cdef int check_rows(
     return 0
 
 
+cdef int check_measured(
+    Ruler* ruler, const Rows* rows, const double* distances, Py_ssize_t n
+) except -1 nogil:
+    """Check rows that were just measured. Mostly a bad value shows, which saves a pass."""
+    cdef Metric metric = ruler.metric
+    cdef bint shows = rows.dtype >= F16 and (metric <= MANHATTAN or rows.dtype < F64 and (
+        metric == INNER_PRODUCT or metric == COSINE and not ruler.query_is_zero
+    ))
+    return 0 if shows and is_modest(distances, n, 1e100) else check_rows(rows, 0, rows.n, ruler.row)
+
+
 cdef int check_block(void* rows, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
     cdef Rows block
     view_plainly(<Rows*>rows, start, stop, &seat.buffers[COPY_BUFFER], &block)

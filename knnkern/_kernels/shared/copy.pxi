@@ -28,6 +28,34 @@ cdef inline void transpose_square(words* square) noexcept nogil:
             square[i] = mixed[i]
 
 
+cdef inline void transpose_first(
+    const char* rows, Py_ssize_t stride, int most, Py_ssize_t n, words* out
+) noexcept nogil:
+    # With a constant `most`, the compiler drops the steps that only later words need.
+    cdef int i, size = LANES if words is vi32 else WIDE_LANES
+    cdef words[LANES] square
+    for i in range(size):
+        square[i] = (<const words*>(rows + i * stride))[0]
+    transpose_square(&square[0])
+    for i in range(most):
+        if i < n:
+            out[i] = square[i]
+
+
+cdef void transpose_as(
+    const char* rows, Py_ssize_t stride, Py_ssize_t n_words, words* out
+) noexcept nogil:
+    """Put a row in each lane, reading up to a vector past the end of each."""
+    cdef int size = LANES if words is vi32 else WIDE_LANES
+    while n_words > size // 2:
+        transpose_first(rows, stride, size, n_words, out)
+        rows, out, n_words = rows + sizeof(words), out + size, n_words - size
+    if n_words > size // 4:
+        transpose_first(rows, stride, size // 2, n_words, out)
+    elif n_words > 0:
+        transpose_first(rows, stride, size // 4, n_words, out)
+
+
 cdef inline void copy_squares(
     words* kind, const Rows* rows, const char* corner, Py_ssize_t n, char* out
 ) noexcept nogil:

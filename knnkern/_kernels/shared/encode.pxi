@@ -18,24 +18,17 @@ cdef inline bint tallies_squares(Precision precision, Norm norm) noexcept nogil:
     return precision != BYTES and (precision != SHORTS or norm == PRODUCTS)
 
 
-cdef inline void quantise_lanes(
-    const Screen* s, Precision precision, Norm norm, floats scaled, char* out, floats* tally
+cdef inline floats quantise_lanes(
+    const Screen* s, Precision precision, Norm norm, floats scaled, floats* tally
 ) noexcept nogil:
-    """Write the lanes' codes, and add to the tallies of their residuals and squares."""
+    """The lanes' codes, whole ones in the lowest bits. Tally their residuals and squares."""
     cdef floats coded = minimum(maximum(scaled, splat(tally, s.lowest)), splat(tally, s.highest))
     cdef floats error = scaled if norm == PRODUCTS else coded
-    # Adding this leaves a whole number, with the code in its lowest bits.
+    # Adding this leaves a whole number.
     cdef floats rounder = splat(tally, 1.5 * 2.0**23 - (s.lowest if precision == BYTES else 0))
+    cdef floats codes = coded + rounder if is_whole(precision) else coded
     if is_whole(precision):
-        coded += rounder
-        if floats is vf32:
-            if precision == BYTES:
-                store_low_bytes(out, coded)
-            else:
-                store_low_shorts(out, coded)
-        coded -= rounder
-    else:
-        (<floats*>out)[0] = coded
+        coded = codes - rounder
     if tallies_squares(precision, norm):
         tally[1] = multiply_add(coded, coded, tally[1])
     if is_whole(precision) or norm == PRODUCTS:
@@ -44,6 +37,21 @@ cdef inline void quantise_lanes(
             tally[0] += magnitude(error)
         else:
             tally[0] = multiply_add(error, error, tally[0])
+    return codes
+
+
+cdef inline void store_codes(Precision precision, char* row, Py_ssize_t j, floats a) noexcept nogil:
+    if not is_whole(precision):
+        (<floats*>(row + (j << <int>precision)))[0] = a
+    elif floats is vf32:
+        if precision == BYTES:
+            store_low_bytes(row + j, a)
+        else:
+            store_low_shorts(row + 2 * j, a)
+
+
+cdef inline floats in_frame(floats x, floats factor, floats centre, double scale) noexcept nogil:
+    return (x * factor - centre) * splat(&x, scale)
 
 
 cdef inline vf64 scale_doubles(
@@ -51,7 +59,7 @@ cdef inline vf64 scale_doubles(
 ) noexcept nogil:
     cdef vf64 value = load(x + j) if n_left >= WIDE_LANES else load_up_to(x + j, n_left)
     size[0] = fma_f64(value, value, size[0])
-    return (value * factor - load(s.centre + j)) * s.scale
+    return in_frame(value, splat_f64(factor), load(s.centre + j), s.scale)
 
 
 cdef inline floats scale_cells(
@@ -74,8 +82,7 @@ cdef inline floats scale_cells(
     else:
         value = (<const vf32*>(x + j))[0] if n_left >= LANES else first_singles(x + j, <int>n_left)
         size[0] = fma_f32(value, splat_f32(0), size[0])  # 0, or NaN after a bad value
-        value = value * splat_f32(<float>factor) - (<const vf32*>(s.single_centre + j))[0]
-        return value * splat_f32(<float>s.scale)
+        return in_frame(value, splat_f32(<float>factor), (<vf32*>(s.single_centre + j))[0], s.scale)
 
 
 cdef inline void store_folded(floats* tallies, int n_rows, double* out) noexcept nogil:
@@ -99,7 +106,6 @@ cdef inline bint quantise(
 ) noexcept nogil:
     """Code the group's rows, and say whether they surely hold no bad value."""
     cdef int row, n_rows = group.n_rows, width = LANES if floats is vf32 else WIDE_LANES
-    cdef int size = 1 << <int>precision
     cdef Py_ssize_t j, n_left, n = rows.n_features, stride = group.stride
     cdef Screen s = frame[0]  # a copy that no store below can alias
     cdef floats[2] tally
@@ -117,12 +123,12 @@ cdef inline bint quantise(
             if cell is double and floats is vf32:
                 prefetch(<const char*>(x + j) + READ_AHEAD_BYTES + CACHE_LINE)
             scaled = scale_cells(&s, x, j, width, factor, &poison, &row_size)
-            quantise_lanes(&s, precision, norm, scaled, out + j * size, &tally[0])
+            store_codes(precision, out, j, quantise_lanes(&s, precision, norm, scaled, &tally[0]))
             j += width
         while j < (round_up(n, CODE_MULTIPLE) if is_whole(precision) and LANES < 8 else n):
             n_left = min(max(0, n - j), width - 1)
             scaled = scale_cells(&s, x, j, n_left, factor, &poison, &row_size)
-            quantise_lanes(&s, precision, norm, scaled, out + j * size, &tally[0])
+            store_codes(precision, out, j, quantise_lanes(&s, precision, norm, scaled, &tally[0]))
             j += width
             if LANES >= 8:
                 break
@@ -219,13 +225,17 @@ cdef inline void copy_bytes(
         out += stride
 
 
+cdef inline bint is_coded_in_float32(const Screen* s, const Rows* rows) noexcept nogil:
+    return s.single_centre != NULL and fits_float32(rows)
+
+
 cdef int encode(const Screen* s, Ruler* ruler, const Rows* rows, Group* group) except -1 nogil:
     """Write the rows' codes. Residuals are left squared, unless the norm is ABSOLUTES."""
     (<vf64*>group.residuals)[0] = (<vf64*>group.squares)[0] = splat_f64(0)
     # int8 rows are their own codes only where the frame has no centre, as in a matrix.
     if s.lossless and (holds(rows, U8) or (holds(rows, I8) and s.centre[0] == 0)):
         copy_bytes(rows[0], group.chosen, group.n_rows, group.out, group.stride)
-    elif s.single_centre != NULL and fits_float32(rows):
+    elif is_coded_in_float32(s, rows):
         encode_cells(<float*>NULL, s, ruler, rows, group)
     else:
         encode_cells(<double*>NULL, s, ruler, rows, group)

@@ -1,33 +1,6 @@
 # Packing codes in strips with one row a SIMD lane: the first word of each of the strip's rows,
 # then the second of each, and so on. TILE_STRIPS strips make a panel.
 
-cdef inline void transpose_as(
-    const char* rows, Py_ssize_t stride, Py_ssize_t n_words, words* strip
-) noexcept nogil:
-    cdef int i, size = LANES if words is vi32 else WIDE_LANES
-    cdef words[LANES] square
-    cdef Py_ssize_t j = 0
-    while j < n_words:
-        for i in range(size):
-            square[i] = (<const words*>(rows + i * stride))[0]
-        transpose_square(&square[0])
-        for i in range(size):
-            if j + i < n_words:
-                strip[j + i] = square[i]
-        rows += sizeof(words)
-        j += size
-
-
-cdef void transpose(
-    const Screen* s, const char* rows, Py_ssize_t stride, char* strip
-) noexcept nogil:
-    """Make a strip of the rows of codes, reading up to a vector past the end of each."""
-    if s.word_bytes == 4:
-        transpose_as(rows, stride, s.n_words, <vi32*>strip)
-    else:
-        transpose_as(rows, stride, s.n_words, <vu64*>strip)
-
-
 cdef void tally_strip(
     const Screen* s, const vi32* strip, int32_t* biases, double* lengths
 ) noexcept nogil:
@@ -56,44 +29,67 @@ cdef void tally_strip(
         start = stop
 
 
+cdef inline int encode_strip(
+    const Screen* s, Ruler* ruler, const Rows* rows, Py_ssize_t first, const int32_t* chosen,
+    Py_ssize_t n, char* strip, double* residuals, double* squares, char* unpacked,
+) except -1 nogil:
+    """The first n rows, which may be none, are real. Tallies may overrun by a vector."""
+    cdef Py_ssize_t i = 0, stride = s.code_bytes
+    cdef Group group
+    while i < n:
+        encode_run(
+            s, ruler, rows, 0 if chosen else first + i, chosen + i if chosen else NULL, n - i,
+            unpacked + i * stride, stride, &group,
+        )
+        (<vf64*>(residuals + i))[0] = (<vf64*>group.residuals)[0]
+        (<vf64*>(squares + i))[0] = (<vf64*>group.squares)[0]
+        i += group.n_rows
+    for i in range(max(0, n), s.lanes):
+        memset(unpacked + i * stride, <int>-s.lowest if s.precision == BYTES else 0, stride)
+        residuals[i] = squares[i] = 0
+    make_strip(s, unpacked, stride, strip)
+    return 0
+
+
 cdef int pack_plainly(
     Screen* s, Ruler* ruler, const Rows* rows, Py_ssize_t first, const int32_t* chosen,
     Py_ssize_t n, char* strips, int32_t* biases, double* lengths, Buffer* scratch,
 ) except -1 nogil:
-    cdef Py_ssize_t i, start = 0, stride = s.code_bytes, n_padded = round_up(n, s.panel_rows)
-    cdef char* unpacked = <char*>reserve(scratch, s.lanes * stride + VECTOR_SIZE)
-    cdef Py_ssize_t n_real
-    cdef double[2 * LANES] squares
+    cdef Py_ssize_t i, row, start = 0, n_padded = round_up(n, s.panel_rows)
+    cdef Py_ssize_t n_strips = LANES // s.lanes  # that are packed at a time
+    cdef bint by_column = not chosen and codes_by_column(s, rows)
     cdef vf64 residuals = splat_f64(s.residual), reach = splat_f64(s.reach)
-    cdef Group group
+    cdef char* unpacked = <char*>reserve(scratch, s.lanes * s.code_bytes + VECTOR_SIZE)
+    cdef Columns c
+    if by_column:
+        clear_columns(&c, 0 if s.lossless else rows.n_features)
     while start < n_padded:
-        i, n_real = 0, min(n - start, <Py_ssize_t>s.lanes)
-        while i < n_real:
-            encode_run(
-                s, ruler, rows, 0 if chosen else first + start + i,
-                chosen + start + i if chosen else NULL, n_real - i, unpacked + i * stride, stride,
-                &group,
-            )
-            residuals = max_f64(residuals, (<vf64*>group.residuals)[0])
-            (<vf64*>(squares + i))[0] = (<vf64*>group.squares)[0]
-            i += group.n_rows
-        for i in range(max(0, n_real), s.lanes):
-            memset(unpacked + i * stride, <int>-s.lowest if s.precision == BYTES else 0, stride)
-            squares[i] = 0
-        transpose(s, unpacked, stride, strips)
+        if not (
+            by_column and start + LANES <= n
+            and encode_columns(s, ruler.metric, rows, first + start, strips, &c)
+        ):
+            for i in range(n_strips):
+                row = start + i * s.lanes
+                encode_strip(
+                    s, ruler, rows, first + row, chosen + row if chosen else NULL,
+                    min(n - row, <Py_ssize_t>s.lanes), strips + i * s.strip_bytes,
+                    c.residuals + i * s.lanes, c.squares + i * s.lanes, unpacked,
+                )
         if s.precision == SHORTS and biases:
             (<vi32*>(biases + start))[0] = short_squares(<vi32*>strips, s.n_words)
         elif s.precision == BYTES and uses_dot(s):
             tally_strip(
                 s, <vi32*>strips, biases + start if biases else NULL,
-                squares if lengths or s.norm == PRODUCTS else NULL,
+                c.squares if lengths or s.norm == PRODUCTS else NULL,
             )
-        for i in range(s.lanes // WIDE_LANES if s.norm == PRODUCTS else 0):
-            reach = max_f64(reach, (<vf64*>squares)[i])
-        if lengths:
-            memcpy(lengths + start, squares, s.lanes * sizeof(double))
-        strips += s.strip_bytes
-        start += s.lanes
+        for i in range(LANES // WIDE_LANES):
+            residuals = max_f64(residuals, (<vf64*>c.residuals)[i])
+            if s.norm == PRODUCTS:
+                reach = max_f64(reach, (<vf64*>c.squares)[i])
+            if lengths:
+                (<vf64*>(lengths + start))[i] = (<vf64*>c.squares)[i]
+        strips += n_strips * s.strip_bytes
+        start += LANES
     s.residual = lane(fold_lanes(&residuals, 1, 1, True), 0)
     s.reach = lane(fold_lanes(&reach, 1, 1, True), 0)
     return 0

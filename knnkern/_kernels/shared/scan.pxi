@@ -115,13 +115,7 @@ cdef int scan_directly(
 ) except -1 nogil:
     """Measure every allowed row. For a query or two, that is cheaper than packing."""
     cdef const Rows* rows = &w.segment.shelf.rows
-    cdef Metric metric = w.ruler.metric
     cdef Py_ssize_t i, j, n, first, row = start, block_rows = direct_block_rows(rows)
-    # In these cases a bad value shows in the distance, which saves a pass over the rows.
-    cdef bint shows = rows.dtype >= F16 and (metric <= MANHATTAN or (
-        rows.dtype < F64 and (metric == COSINE or metric == INNER_PRODUCT)
-    ))
-    cdef int suspect
     cdef Rows block
     reserve_chosen(w, block_rows)
     w.aimed_at = -1
@@ -134,8 +128,6 @@ cdef int scan_directly(
         for i in range(n_queries):
             verify(w, batch[i], &block, n)
             if i == 0 and not w.segment.shelf.checked:
-                suspect = not shows or (metric == COSINE and w.ruler.query_is_zero)
-                if suspect or not is_modest(w.distances, n, 1e100):
-                    check_rows(&block, 0, block.n, w.ruler.row)
+                check_measured(&w.ruler, &block, w.distances, n)
             offer_chosen(w, batch[i], n, first)
     return 0

@@ -31,7 +31,7 @@ cdef struct Planting:
 cdef int seat_records(const Planting* job, Seat* seat, Ruler* ruler, Records* out) except -1 nogil:
     out[0] = job.records
     out.ruler, out.seat = ruler, seat
-    return prepare_ruler(ruler, job.metric, 2, out.n_features, &seat.buffers[RULER_BUFFER])
+    return prepare_ruler(ruler, job.metric, 2, out.rows.n_features, &seat.buffers[RULER_BUFFER])
 
 
 cdef int write_records(
@@ -42,38 +42,23 @@ cdef int write_records(
     cdef Ruler ruler
     cdef Records records
     seat_records(job, seat, &ruler, &records)
-    cdef Py_ssize_t row, j, n = records.n_features, width = records.width
-    cdef Py_ssize_t stride = job.screen.code_bytes // sizeof(float) + 4
-    cdef Py_ssize_t size = (ruler.group_rows + 2) * stride * sizeof(float)
-    cdef float* low = <float*>memset(reserve(&seat.buffers[CODE_BUFFER], size), 0, size)
-    cdef float* high = low + stride
-    cdef float* cells = high + stride
-    cdef Block least, most, block
-    cdef Group group
-    cdef int i
+    cdef Screen s = job.screen[0]
+    cdef Py_ssize_t i, j, n = records.rows.n_features, n_rows = stop - start
+    cdef char* strips = <char*>job.tree.strips + packed_bytes(&s, start)  # free until the end
+    cdef float* box = <float*>reserve(&seat.buffers[CODE_BUFFER], 2 * n * sizeof(float))
+    cdef float* column
+    pack(&s, &ruler, records.rows, start, NULL, n_rows, strips, NULL, NULL, seat.buffers)
     for j in range(n):
-        low[j], high[j] = INFINITY, -INFINITY
-    while start < stop:
-        encode_run(
-            job.screen, &ruler, records.rows, start, NULL, stop - start, <char*>cells,
-            stride * sizeof(float), &group,
-        )
-        for j in range(width // 4):
-            least, most = (<Block*>low)[j], (<Block*>high)[j]
-            for row in range(group.n_rows):
-                block = (<Block*>(cells + row * stride))[j]
-                (<Block*>(records.cells + (start + row) * width))[j] = block
-                for i in range(4):
-                    least.cells[i] = min(least.cells[i], block.cells[i])
-                    most.cells[i] = max(most.cells[i], block.cells[i])
-            (<Block*>low)[j], (<Block*>high)[j] = least, most
-        for row in range(start, start + group.n_rows):
-            record_row(&records, row)[0] = <int32_t>row
-        start += group.n_rows
+        column = column_at(&records, j, start)
+        for i in range((n_rows + LANES - 1) // LANES):
+            (<vf32*>column)[i] = (<vf32*>strips)[i * n + j]
+        box[j], box[n + j] = highest(column, n_rows, -1), highest(column, n_rows, 1)
+    for i in range(start, stop):
+        records.order[i] = <int32_t>i
     enter(seat)
     for j in range(n):
-        job.tree.box[j] = min(job.tree.box[j], low[j])
-        job.tree.box[n + j] = max(job.tree.box[n + j], high[j])
+        job.tree.box[j] = min(job.tree.box[j], box[j])
+        job.tree.box[n + j] = max(job.tree.box[n + j], box[n + j])
     leave(seat)
     return 0
 
@@ -141,37 +126,36 @@ cdef grow_nodes(Planting* job, int n_threads):
 
 cdef int pack_records(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* _) except -1 nogil:
     cdef const Planting* job = <Planting*>context
-    cdef Py_ssize_t position, strip, stride = job.records.width * sizeof(float)
+    cdef Records records = job.records
+    cdef Py_ssize_t strip, j, n = records.rows.n_features
+    cdef vf32* strips = <vf32*>job.tree.strips
     for strip in range(start // LANES, round_up(stop, LANES) // LANES):
-        transpose(
-            job.screen, <char*>job.records.cells + strip * LANES * stride, stride,
-            <char*>job.tree.strips + strip * job.screen.strip_bytes,
-        )
-    for position in range(start, stop):
-        (<int32_t*>job.tree.order)[position] = record_row(&job.records, position)[0]
+        for j in range(n):
+            strips[strip * n + j] = (<vf32*>column_at(&records, j, 0))[strip]
     return 0
 
 
 cdef tuple plant(Tree* tree, const Rows* rows, const Screen* s, Metric metric, int n_threads):
     """Fill `tree`, and return the arrays that it points into, its order first."""
     cdef Planting job
-    cdef Py_ssize_t j, n = rows.n_features, width = round_up(n + 1, 4)
-    cdef Py_ssize_t row_bytes = width * sizeof(float), longest = 1 + BLOCK_BYTES // row_bytes
-    # Packing reads a strip past the last record, and a sweep a panel past the last leaf.
+    cdef Py_ssize_t j, n = rows.n_features, longest = 1 + BLOCK_BYTES // (n * sizeof(float))
+    # An odd number of cache lines keeps the columns from evicting each other.
+    cdef Py_ssize_t stride = round_up(rows.n, 32) + 16
+    # A sweep reads a panel past the last leaf.
     cdef Py_ssize_t size = packed_bytes(s, rows.n + s.panel_rows), panel = packed_bytes(s, 1)
-    cdef Py_ssize_t spare = LANES * row_bytes + VECTOR_SIZE
-    records, box = aligned_bytes(rows.n * row_bytes + spare), aligned_bytes(2 * n * sizeof(float))
-    memset(<char*>address(records) + rows.n * row_bytes, 0, spare)
+    records, box = aligned_bytes(n * stride * sizeof(float)), aligned_bytes(2 * n * sizeof(float))
+    strips, order = aligned_bytes(size), np.empty(stride, np.int32)[:rows.n]
+    tree.strips = <const char*>address(strips)
+    memset(<char*>tree.strips + size - panel, 0, panel)
     job.screen, job.metric, job.tree, tree.box = s, metric, tree, <float*>address(box)
-    job.records = Records(<float*>address(records), n, width, rows, NULL, NULL)
+    job.records = Records(
+        <float*>address(records), stride, <int32_t*>address(order), rows, NULL, NULL
+    )
     for j in range(n):
         tree.box[j], tree.box[n + j] = INFINITY, -INFINITY
     share(write_records, &job, rows.n, PANEL_ROWS, longest, n_threads)
     nodes = grow_nodes(&job, n_threads)
-    strips, order = aligned_bytes(size), np.empty(rows.n, np.int32)
-    memset(<char*>address(strips) + size - 2 * panel, 0, 2 * panel)
-    tree.nodes, tree.strips = <const Node*>address(nodes), <const char*>address(strips)
-    tree.order = <const int32_t*>address(order)
+    tree.nodes, tree.order = <const Node*>address(nodes), job.records.order
     share(pack_records, &job, rows.n, PANEL_ROWS, longest, n_threads)
     return order, nodes, strips, box
 
