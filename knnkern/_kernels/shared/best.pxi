@@ -31,14 +31,21 @@ cdef int settle(Best* best, Buffer* scratch) except -1 nogil:
     return 0
 
 
-cdef int make_room(Best* best, Buffer* scratch) except -1 nogil:
-    if best.capacity == room_for(best.k):
-        return settle(best, scratch)
-    cdef Py_ssize_t capacity = min(2 * best.capacity + MIN_PENDING, room_for(best.k))
+cdef int grow_for(Best* best, Py_ssize_t n_more) except -1 nogil:
+    cdef Py_ssize_t capacity = min(
+        max(best.size + n_more, 2 * best.capacity + MIN_PENDING), room_for(best.k)
+    )
     cdef void* memory = resize(NULL, neighbors_bytes(capacity))
     copy_neighbors(neighbors_in(memory, capacity), best.items, best.size)
     free(best.grown)
     best.items, best.grown, best.capacity = neighbors_in(memory, capacity), memory, capacity
+    return 0
+
+
+cdef inline int expect(Best* best, Py_ssize_t n_more) except -1 nogil:
+    """Make room for so many at once, as far as k allows."""
+    if best.capacity < min(best.size + n_more, room_for(best.k)):
+        grow_for(best, n_more)
     return 0
 
 
@@ -50,7 +57,9 @@ cdef inline int offer(Best* best, double distance, int64_t index, Buffer* scratc
         if index > best.items.indices[best.k - 1]:
             return False
     if best.size == best.capacity:
-        make_room(best, scratch)
+        expect(best, 1)
+        if best.size == best.capacity:
+            settle(best, scratch)
     put_neighbor(best.items, best.size, Neighbor(distance, index))
     best.size += 1
     return True

@@ -1,13 +1,18 @@
 # Writing neighbours out, and the one merge: of threads' parts, slices of a file and Dask chunks.
 
-cdef struct Sink:  # neighbours, line after line
+cdef enum:
+    MIN_SINK_ROOM = 256
+    MIN_KEPT_LINE = 8192  # such a line keeps the memory that it grew in, as fresh pages are dear
+
+cdef struct Sink:  # where a thread's next lines go
     Neighbors items
-    Py_ssize_t size, capacity
+    Py_ssize_t room, n_found
     char[CACHE_LINE] apart  # from the next thread's
 
 cdef struct Line:  # one query's sorted neighbours, among one part of the rows
-    const Sink* sink
-    Py_ssize_t start, count
+    Neighbors items
+    Py_ssize_t count
+    void* memory  # to be freed after the merge, or NULL; later lines may lie in it too
 
 cdef struct Merge:
     const Line* lines  # part after part
@@ -33,15 +38,19 @@ cdef inline Py_ssize_t emit(
 
 
 cdef int append_line(
-    Sink* sink, Line* line, const Best* best, Py_ssize_t k, int64_t omit
+    Sink* sink, Line* line, Best* best, Py_ssize_t k, int64_t omit
 ) except -1 nogil:
-    cdef Neighbors* items = &sink.items
-    if sink.size + best.size >= sink.capacity:
-        sink.capacity = 2 * (sink.size + best.size) + MIN_PENDING
-        items.distances = <double*>resize(items.distances, sink.capacity * sizeof(double))
-        items.indices = <int64_t*>resize(items.indices, sink.capacity * sizeof(int64_t))
-    line[0] = Line(sink, sink.size, emit(from_place(sink.items, sink.size), best, k, omit))
-    sink.size += line.count
+    if best.grown and best.size >= MIN_KEPT_LINE and omit < 0:
+        line[0] = Line(best.items, best.size, best.grown)
+        best.grown, best.size, best.capacity = NULL, 0, 0
+    else:
+        if best.size >= sink.room:
+            sink.room = best.size + max(sink.n_found, <Py_ssize_t>MIN_SINK_ROOM)
+            line.memory = resize(NULL, neighbors_bytes(sink.room))
+            sink.items = neighbors_in(line.memory, sink.room)
+        line.items, line.count = sink.items, emit(sink.items, best, k, omit)
+        sink.items, sink.room = from_place(sink.items, line.count), sink.room - line.count
+    sink.n_found += line.count
     return 0
 
 
@@ -56,7 +65,7 @@ cdef inline Py_ssize_t merge_line(
     const Line* line, Neighbors held, Py_ssize_t n_held, Py_ssize_t k
 ) noexcept nogil:
     """Merge a line into the sorted neighbours held, from the far end. Return how many stay."""
-    cdef Neighbors offered = from_place(line.sink.items, line.start)
+    cdef Neighbors offered = line.items
     cdef Py_ssize_t old = n_held, new = line.count
     cdef Neighbor a, b
     cdef bint is_last
@@ -116,14 +125,14 @@ def merge(list parts, k):
     """The k nearest (all, for None) of each line of flat (distances, indices, offsets) parts."""
     cdef Py_ssize_t i, line, n_parts = len(parts), n_lines = len(parts[0][2]) - 1
     cdef const int64_t* offsets
-    memory = aligned_bytes(n_parts * (sizeof(Sink) + n_lines * sizeof(Line)))
-    cdef Sink* sinks = <Sink*>address(memory)
-    cdef Line* lines = <Line*>(sinks + n_parts)
+    cdef Neighbors items
+    memory = aligned_bytes(n_parts * n_lines * sizeof(Line))
+    cdef Line* lines = <Line*>address(memory)
     for i in range(n_parts):
-        sinks[i].items = Neighbors(<double*>address(parts[i][0]), <int64_t*>address(parts[i][1]))
+        items = Neighbors(<double*>address(parts[i][0]), <int64_t*>address(parts[i][1]))
         offsets = <const int64_t*>address(parts[i][2])
         for line in range(n_lines):
             lines[i * n_lines + line] = Line(
-                sinks + i, offsets[line], offsets[line + 1] - offsets[line]
+                from_place(items, offsets[line]), offsets[line + 1] - offsets[line], NULL
             )
     return merged(lines, n_parts, n_lines, read_k(k), 1)

@@ -8,8 +8,11 @@
 cdef Py_ssize_t[4] STRETCH_WORDS = [1024, 0, 128, 256]
 
 cdef enum:
-    MATRIX_BYTES = 16 << 20  # for the queries' codes, and as much for the rows' and the sums
+    MATRIX_BYTES = 16 << 20  # for the queries' codes, and as much for the rows'
     MATRIX_BLOCK_ROWS = 1024
+    # Sums that wait between stretches stay in the cache for so many queries and rows.
+    WAITING_QUERIES = 16 * TILE_QUERIES
+    WAITING_ROWS = 256
     MAX_BLOCK_PANELS = MATRIX_BLOCK_ROWS // (TILE_STRIPS * WIDE_LANES)
     # Each stretch of the longer side codes the shorter side anew, which this many lines repay.
     MATRIX_STRETCH = 1024
@@ -18,14 +21,17 @@ cdef enum:
 cdef struct Block:  # of packed rows
     Py_ssize_t first, n_rows, n_panels
     Py_ssize_t n_direct  # the leading panels, that go to `write_angles`
+    const char* strips
     const double* lengths
+    double* sums
+    Py_ssize_t width  # of a query's sums, or 0 if there is only one stretch
     Doubts[MAX_BLOCK_PANELS] doubts
     uint64_t any_doubts
 
 
 cdef inline int fill_group(
     Filler* f, const Block* block, const Probe* probes, Py_ssize_t query, int n, Py_ssize_t word,
-    double* all_sums, Py_ssize_t width,
+    double* all_sums,
 ) except -1 nogil:
     """Take the tile's n queries through the stretch of columns that starts at `word`."""
     cdef const Screen* s = &f.screen
@@ -46,7 +52,7 @@ cdef inline int fill_group(
         sweep(&f.tile, s, panel, panel + 1)
         row = panel * s.panel_rows
         for slot in range(n):
-            sums = all_sums + slot * width + row if width else all_sums
+            sums = all_sums + slot * block.width + row if block.width else all_sums
             if is_last:
                 finish_panel(
                     f, probes + slot, &f.tile.scores[slot], sums, word == 0, query + slot,
@@ -58,34 +64,15 @@ cdef inline int fill_group(
     return spend(f.seat, n * block.n_rows * (1 + 0.15 * f.tile.n_words / s.lanes))
 
 
-cdef int fill_block(
-    Filler* f, const Probe* probes, Py_ssize_t start, Py_ssize_t n_queries, Py_ssize_t first,
-    Py_ssize_t n_rows,
+cdef int fill_lines(
+    Filler* f, const Block* block, const Probe* probes, Py_ssize_t start, Py_ssize_t n_queries
 ) except -1 nogil:
-    cdef Screen* s = &f.screen
-    cdef Py_ssize_t stretch = STRETCH_WORDS[<int>s.precision], padded = round_up(n_rows, PANEL_ROWS)
-    cdef Py_ssize_t size = round_up(packed_bytes(s, n_rows), CACHE_LINE), group, panel, row, word = 0
-    cdef Py_ssize_t width = padded if s.n_words > stretch else 0  # of the sums that have to wait
-    cdef char* strips = <char*>reserve(&f.buffers[BLOCK_BUFFER], size + padded * sizeof(double))
-    cdef double* lengths = <double*>(strips + size)
-    cdef double* sums = <double*>reserve(
-        &f.buffers[SUM_BUFFER], (n_queries * width + PANEL_ROWS) * sizeof(double)
-    )
+    cdef const Screen* s = &f.screen
+    cdef Py_ssize_t group, word = 0
     cdef int slot, n
-    cdef Block block
-    block.first, block.n_rows, block.lengths = first, n_rows, lengths
-    block.n_panels = round_up(n_rows, s.panel_rows) // s.panel_rows
-    block.n_direct = block.any_doubts = 0
-    if is_angular(f.ruler.metric) and not width and f.out.itemsize == 1 << <int>s.precision:
-        block.n_direct = n_rows // s.panel_rows
-    pack(s, &f.ruler, &f.rows, first, NULL, n_rows, strips, NULL, lengths, f.buffers)
-    for panel in range(block.n_panels):
-        row = panel * s.panel_rows
-        block.doubts[panel] = doubt_rows(f, first + row, n_rows - row, lengths + row)
-        block.any_doubts |= block.doubts[panel].unsafe
     while word < s.n_words:
-        f.tile.strips = strips + word * s.word_bytes * s.lanes
-        f.tile.n_words = min(stretch, s.n_words - word)
+        f.tile.strips = block.strips + word * s.word_bytes * s.lanes
+        f.tile.n_words = min(STRETCH_WORDS[<int>s.precision], s.n_words - word)
         group = 0
         while group < n_queries:
             n = min(n_queries - group, <Py_ssize_t>TILE_QUERIES)
@@ -93,10 +80,43 @@ cdef int fill_block(
             for slot in range(TILE_QUERIES):
                 f.tile.queries[slot] = probes[group + min(slot, n - 1)].code + word * s.word_bytes
             fill_group(
-                f, &block, probes + group, start + group, n, word, sums + group * width, width
+                f, block, probes + group, start + group, n, word, block.sums + group * block.width
             )
             group += n
-        word += stretch
+        word += f.tile.n_words
+    return 0
+
+
+cdef int fill_block(
+    Filler* f, const Probe* probes, Py_ssize_t start, Py_ssize_t n_queries, Py_ssize_t first,
+    Py_ssize_t n_rows,
+) except -1 nogil:
+    cdef Screen* s = &f.screen
+    cdef Py_ssize_t padded = round_up(n_rows, PANEL_ROWS)
+    cdef Py_ssize_t size = round_up(packed_bytes(s, n_rows), CACHE_LINE), panel, row, done = 0
+    cdef char* strips = <char*>reserve(&f.buffers[BLOCK_BUFFER], size + padded * sizeof(double))
+    cdef double* lengths = <double*>(strips + size)
+    cdef Block block
+    block.first, block.n_rows, block.strips, block.lengths = first, n_rows, strips, lengths
+    block.n_panels = round_up(n_rows, s.panel_rows) // s.panel_rows
+    block.n_direct = block.any_doubts = 0
+    block.width = padded if s.n_words > STRETCH_WORDS[<int>s.precision] else 0
+    block.sums = <double*>reserve(
+        &f.buffers[SUM_BUFFER], (WAITING_QUERIES * block.width + PANEL_ROWS) * sizeof(double)
+    )
+    if is_angular(f.ruler.metric) and not block.width and f.out.itemsize == 1 << <int>s.precision:
+        block.n_direct = n_rows // s.panel_rows
+    pack(s, &f.ruler, &f.rows, first, NULL, n_rows, strips, NULL, lengths, f.buffers)
+    for panel in range(block.n_panels):
+        row = panel * s.panel_rows
+        block.doubts[panel] = doubt_rows(f, first + row, n_rows - row, lengths + row)
+        block.any_doubts |= block.doubts[panel].unsafe
+    while done < n_queries:
+        fill_lines(
+            f, &block, probes + done, start + done,
+            min(n_queries - done, <Py_ssize_t>WAITING_QUERIES),
+        )
+        done += WAITING_QUERIES
     return 0
 
 
@@ -143,9 +163,10 @@ cdef int fill_by_tiles(
         s.norm, f.tile.n_halves = POWERS, <int>(2 * f.ruler.p)
     cdef Py_ssize_t code_bytes = query_stride(s)
     cdef Py_ssize_t batch = min(stop - start, max(1, min(2048, MATRIX_BYTES // code_bytes)))
-    cdef Py_ssize_t stretch_bytes = min(s.n_words, STRETCH_WORDS[<int>precision]) * s.word_bytes
+    cdef Py_ssize_t stretch = STRETCH_WORDS[<int>precision]
     cdef Py_ssize_t block_rows = s.panel_rows * max(1, min(
-        <Py_ssize_t>MATRIX_BLOCK_ROWS, BLOCK_BYTES // stretch_bytes, MATRIX_BYTES // code_bytes
+        <Py_ssize_t>(WAITING_ROWS if s.n_words > stretch else MATRIX_BLOCK_ROWS),
+        BLOCK_BYTES // (min(s.n_words, stretch) * s.word_bytes), MATRIX_BYTES // code_bytes,
     ) // s.panel_rows)
     cdef Py_ssize_t run = rows_per_block(&f.queries)
     cdef Probe* probes = <Probe*>reserve(&f.buffers[QUERY_BUFFER], batch * sizeof(Probe))

@@ -174,7 +174,7 @@ cdef int search_stretch(
     """Search for these queries or, where the rows are in parts, for all in this one part."""
     cdef Quest* quest = <Quest*>context
     cdef Worker w
-    cdef Py_ssize_t i, part = 0, n_held = quest.sinks[seat.number].size if quest.lines else 0
+    cdef Py_ssize_t i, part = 0, n_held = quest.sinks[seat.number].n_found if quest.lines else 0
     if quest.n_parts > 1:
         part, start, stop = start, 0, quest.queries.n
     cdef Py_ssize_t n_features = quest.queries.n_features
@@ -201,7 +201,7 @@ cdef int search_stretch(
                 free(queries[i].best.grown)
     enter(seat)
     quest.rows_visited += w.rows_visited
-    quest.n_found += quest.sinks[seat.number].size - n_held if quest.lines else 0
+    quest.n_found += quest.sinks[seat.number].n_found - n_held if quest.lines else 0
     leave(seat)
     return call_report(quest, n_done) if quest.report else 0
 
@@ -274,10 +274,8 @@ cdef class Search:
             result = new_result(&quest.out, 2, shape)
             share(search_stretch, quest, n_queries, shortest, longest, n_threads)
             return result
-        quest.sinks = <Sink*>resize(
-            NULL, n_threads * sizeof(Sink) + quest.n_parts * n_queries * sizeof(Line)
-        )
-        memset(quest.sinks, 0, n_threads * sizeof(Sink))
+        cdef Py_ssize_t size = n_threads * sizeof(Sink) + quest.n_parts * n_queries * sizeof(Line)
+        quest.sinks = <Sink*>memset(resize(NULL, size), 0, size)
         quest.lines = <Line*>(quest.sinks + n_threads)
         try:
             if quest.n_parts > 1:
@@ -286,9 +284,9 @@ cdef class Search:
                 share(search_stretch, quest, n_queries, shortest, longest, n_threads)
             result = merged(quest.lines, quest.n_parts, n_queries, quest.k, n_threads)
         finally:
-            for i in range(n_threads):
-                free(quest.sinks[i].items.distances)
-                free(quest.sinks[i].items.indices)
+            for i in range(quest.n_parts * n_queries):
+                if quest.lines[i].memory:
+                    free(quest.lines[i].memory)
             free(quest.sinks)
         if quest.radii:
             return result

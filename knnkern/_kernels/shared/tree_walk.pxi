@@ -46,6 +46,8 @@ cdef int visit_twins(Walk* walk, Py_ssize_t start, Py_ssize_t stop) except -1 no
     w.chosen[0] = w.order[start]
     verify(w, q, &w.segment.shelf.rows, 1)
     cdef double distance = w.distances[0]
+    if distance <= q.best.limit:
+        expect(&q.best, min(stop - start, n_wanted))
     while start < stop and n_wanted:
         if is_allowed(w, w.order[start]):
             index = index_of(w.segment, w.order[start])
