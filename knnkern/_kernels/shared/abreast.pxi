@@ -30,14 +30,20 @@ cdef inline void rank_as(
     cdef vi32 held, score_bits = splat_i32(~ranking.place_mask)
     cdef Py_ssize_t place, row = 0, n_rows = ranking.n_rows, n_places = ranking.n_places
     cdef int i, strip
+    cdef vf32 score
     while row < n_rows:
         for i in range(TILE_QUERIES):
             tile.queries[i] = ranking.codes + (row + i) * ranking.stride
         accumulate(&sums[0], tile, panel, s.strip_bytes, norm, NO_DOT, TILE_QUERIES, ABREAST_STRIPS)
         for strip in range(ABREAST_STRIPS):
             for i in range(TILE_QUERIES):
-                keys[i] = bits_of(sums[i * ABREAST_STRIPS + strip]) & score_bits
-                keys[i] |= splat_i32(<int32_t>(row + i))
+                score = sums[i * ABREAST_STRIPS + strip]
+                keys[i] = bits_of(score)
+                if norm == PRODUCTS:
+                    keys[i] = ordered_lanes(bits_of(score * splat_f32(-2)))
+                keys[i] = keys[i] & score_bits | splat_i32(<int32_t>(row + i))
+                if norm == PRODUCTS and row + i >= n_rows:
+                    keys[i] = splat_i32(INT32_MAX)
             for place in range(n_places):
                 held = (<vi32*>ranking.keys[place])[strip]
                 for i in range(TILE_QUERIES):
@@ -56,6 +62,8 @@ cdef void rank_rows(
         rank_as(SQUARES, tile, s, panel, ranking)
     elif s.norm == ABSOLUTES:
         rank_as(ABSOLUTES, tile, s, panel, ranking)
+    elif s.norm == PRODUCTS:
+        rank_as(PRODUCTS, tile, s, panel, ranking)
     else:
         rank_as(LARGEST, tile, s, panel, ranking)
 
@@ -76,6 +84,9 @@ cdef int code_rows(Worker* w, Ranking* ranking) except -1 nogil:
             &w.screen, &w.ruler, rows, 0, allowed + row, n - row, codes + row * stride, stride,
             &group,
         )
+        for i in range(group.n_rows if w.screen.norm == PRODUCTS else 0):
+            w.screen.residual = max(w.screen.residual, group.residuals[i])
+            w.screen.reach = max(w.screen.reach, group.squares[i])
     for i in range(TILE_QUERIES * rows.n_features):
         (<float*>(codes + n * stride))[i] = INFINITY
     ranking.codes, ranking.rows, ranking.n_rows, ranking.stride = codes, allowed, n, stride
@@ -83,7 +94,7 @@ cdef int code_rows(Worker* w, Ranking* ranking) except -1 nogil:
     while ranking.place_mask < n + TILE_QUERIES:
         ranking.place_mask = 2 * ranking.place_mask + 1
     ranking.exact_below = 0
-    if rows.dtype == U8 and w.ruler.metric != COSINE:
+    if rows.dtype == U8 and not is_angular(w.ruler.metric):
         unit = w.screen.scale ** (2 if w.screen.norm == SQUARES else 1)
         ranking.exact_below = key_of(SINGLES, unit * 2.0**23 / (ranking.place_mask + 1))
     ranking.n_places = min(n, w.k + 2 + w.k // 8)
@@ -104,11 +115,10 @@ cdef inline int verify_places(
 
 
 cdef inline int finish_query(
-    Worker* w, Query* q, const Ranking* ranking, Py_ssize_t column, double squares
+    Worker* w, Query* q, const Ranking* ranking, Py_ssize_t column, Probe* probe
 ) except -1 nogil:
     """Verify the first k, and any others that could count. Give up if the last place could."""
     cdef Py_ssize_t first = min(w.k, ranking.n_places), stop = first
-    cdef Probe probe = plain_probe(squares)
     if q.best.size:
         settle(&q.best, &w.buffers[SORT_BUFFER])
     verify_places(w, q, ranking, column, 0, first)
@@ -116,8 +126,13 @@ cdef inline int finish_query(
     if first and ranking.keys[first - 1][column] < ranking.exact_below:
         if is_bytes(&w.ruler, &w.queries, q.row):
             return 0
+    if w.screen.norm == PRODUCTS:
+        probe.shift = reduce(
+            PRODUCTS, w.screen.centre, as_doubles(&w.queries, q.row, w.ruler.row),
+            w.ruler.n_features,
+        )
     cdef int32_t limit = ranking.place_mask | key_of(SINGLES, score_limit(
-        &w.screen, &w.ruler, &probe, slack_of(&w.screen, &w.ruler, &probe), q.best.limit
+        &w.screen, &w.ruler, probe, slack_of(&w.screen, &w.ruler, probe), q.best.limit
     ))
     while stop < ranking.n_places and ranking.keys[stop][column] <= limit:
         stop += 1
@@ -131,7 +146,7 @@ cdef inline bint can_go_abreast(const Shelf* shelf, Py_ssize_t k) noexcept nogil
     cdef const Rows* rows = &shelf.rows
     return (
         rows.n <= MAX_ABREAST_ROWS and rows.n * rows.n_features <= MAX_ABREAST_CELLS
-        and k <= MAX_ABREAST_K and (shelf.metric <= CHEBYSHEV or shelf.metric == COSINE)
+        and k <= MAX_ABREAST_K and (shelf.metric <= CHEBYSHEV or is_angular(shelf.metric))
         and offers(shelf, SINGLES)
     )
 
@@ -154,14 +169,22 @@ cdef Py_ssize_t scan_abreast(Worker* w, Query** batch, Py_ssize_t n_queries) exc
     s.panel_rows, w.tile.n_words = ABREAST_QUERIES, s.n_words
     reserve_chosen(w, MAX_PLACES)
     code_rows(w, &ranking)
+    cdef Screen own = s[0]  # the queries' frame
+    cdef Probe probe = plain_probe(0)
+    if s.norm == PRODUCTS:
+        # One gain serves all. Queries of quite another scale than the rows' have a wide slack.
+        probe.gain, probe.nearest = s.scale, -INFINITY
+        own = product_frame(s, &w.ruler, w.segment.shelf.origin, &probe)
     cdef char* panel = <char*>reserve(&w.buffers[BLOCK_BUFFER], packed_bytes(s, 1))
     # Rows with many ties defeat this route, and the first queries show it.
     while first < n_queries and 3 * n_failed <= first + 16:
         n = min(n_queries - first, <Py_ssize_t>ABREAST_QUERIES)
-        pack(s, &w.ruler, &w.queries, first, NULL, n, panel, NULL, squares, w.buffers)
+        own.residual = 0
+        pack(&own, &w.ruler, &w.queries, first, NULL, n, panel, NULL, squares, w.buffers)
         rank_rows(&w.tile, s, panel, &ranking)
         for i in range(n):
-            finish_query(w, batch[first + i], &ranking, i, squares[i])
+            probe.stats = Code(own.residual, squares[i], 0)
+            finish_query(w, batch[first + i], &ranking, i, &probe)
             n_failed += batch[first + i].gave_up
         spend(w.seat, n * sweep_time(s, ranking.n_rows))
         first += n

@@ -85,6 +85,18 @@ cdef inline void start_short_sums(const Screen* s, Probe* probe) noexcept nogil:
     probe.offset = 2.0**31 - 2 - (squares & 1)
 
 
+cdef inline Screen product_frame(
+    const Screen* s, const Ruler* ruler, const double* origin, Probe* probe
+) noexcept nogil:
+    """That of a query's codes for an inner product, once the probe has its gain."""
+    cdef Screen own = s[0]
+    own.centre, own.scale, own.lossless, own.single_centre = origin, probe.gain, False, NULL
+    if s.precision != DOUBLES and suits_float32(probe.gain):
+        own.single_centre = <const float*>origin
+    probe.centre_length = reduce(ABSOLUTES, origin, s.centre, ruler.n_features) * s.scale
+    return own
+
+
 cdef int encode_query(
     const Screen* s, Ruler* ruler, const Rows* queries, Py_ssize_t query, Probe* probe,
     const double* origin,
@@ -98,7 +110,6 @@ cdef int encode_query(
         read_row(queries, query, ruler.row)
         size = reduce(LARGEST, origin, ruler.row, n)
         probe.shift = reduce(PRODUCTS, s.centre, ruler.row, n)
-        probe.centre_length = reduce(ABSOLUTES, origin, s.centre, n) * s.scale
         probe.gain = scale_for(size / (s.highest if s.precision == BYTES else 1))
         if s.precision == SHORTS:
             length = max(size, sqrt(rough_squares(ruler.row, n)))  # the squares may underflow
@@ -106,11 +117,7 @@ cdef int encode_query(
         elif s.lossless and size <= s.highest and is_whole_row(ruler.row, n):
             probe.gain, probe.exact = 1, True
         probe.nearest = -INFINITY if size else 0
-        own = s[0]
-        own.centre, own.scale, own.lossless = origin, probe.gain, False
-        own.single_centre = NULL
-        if s.precision != DOUBLES and suits_float32(probe.gain):
-            own.single_centre = <const float*>origin
+        own = product_frame(s, ruler, origin, probe)
         encode_one(&own, ruler, queries, query, probe.code, &probe.stats)
     else:
         encode_one(s, ruler, queries, query, probe.code, &probe.stats)

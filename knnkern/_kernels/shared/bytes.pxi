@@ -1,9 +1,9 @@
 # Norms of byte vectors. Every sum is a whole number, so it is exact in any order.
 
-# What is gathered over the columns. OWN_SQUARES looks at the row alone, and POWERS are for
-# the float tiles of a Minkowski matrix.
+# What is gathered over the columns. The two that are its OWN look at the row alone, and
+# POWERS are for the float tiles of a Minkowski matrix.
 cdef enum Norm:
-    SQUARES, ABSOLUTES, LARGEST, PRODUCTS, UNEQUAL, BITS, OWN_SQUARES, POWERS
+    SQUARES, ABSOLUTES, LARGEST, PRODUCTS, UNEQUAL, BITS, OWN_SQUARES, OWN_CELLS, POWERS
 
 cdef enum:
     VECTOR_SIZE = 8 * WIDE_LANES

@@ -61,7 +61,7 @@ cdef int check_measured(
     """Check rows that were just measured. Mostly a bad value shows, which saves a pass."""
     cdef Metric metric = ruler.metric
     cdef bint shows = rows.dtype >= F16 and (metric <= MANHATTAN or rows.dtype < F64 and (
-        metric == INNER_PRODUCT or metric == COSINE and not ruler.query_is_zero
+        metric == INNER_PRODUCT or metric == COSINE and ruler.query_length != 0
     ))
     return 0 if shows and is_modest(distances, n, 1e100) else check_rows(rows, 0, rows.n, ruler.row)
 

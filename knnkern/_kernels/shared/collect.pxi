@@ -90,6 +90,10 @@ cdef inline int32_t ordered(int32_t bits) noexcept nogil:
     return bits ^ ((bits >> 31) & INT32_MAX)
 
 
+cdef inline vi32 ordered_lanes(vi32 bits) noexcept nogil:
+    return bits ^ (bits >> 31 & splat_i32(INT32_MAX))
+
+
 cdef inline int32_t key_of(Precision precision, double score) noexcept nogil:
     cdef Bits32 single
     cdef Bits64 real
@@ -105,9 +109,7 @@ cdef inline int32_t key_of(Precision precision, double score) noexcept nogil:
 cdef inline vi32 keys_of(Precision precision, const Scores* scores, Py_ssize_t i) noexcept nogil:
     """Those of one vector of 32-bit scores."""
     cdef vi32 found = (<const vi32*>scores)[i]
-    if precision == SINGLES:
-        found ^= found >> 31 & splat_i32(INT32_MAX)
-    return found
+    return ordered_lanes(found) if precision == SINGLES else found
 
 
 cdef inline double highest_score(Precision precision, int32_t key) noexcept nogil:

@@ -163,7 +163,11 @@ cdef inline void find_factors(
     cdef Py_ssize_t j, n = rows.n_features
     cdef int row
     cdef vf64 squares
-    if group.n_rows == 1:
+    cdef const uint8_t* own[WIDE_LANES]
+    if holds(rows, U8) and n >= VECTOR_SIZE:
+        point_at(ruler, rows, group.chosen, group.n_rows, own)
+        squares = squared_lengths(own, WIDE_LANES, n)
+    elif group.n_rows == 1:
         squares = splat_f64(rough_squares(xs[0], n))
     elif n < MIN_ROUGH_COLUMNS:
         squares = squared_lengths(xs, WIDE_LANES, n)

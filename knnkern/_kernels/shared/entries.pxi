@@ -21,10 +21,6 @@ class BeyondFloat32(ValueError):
     pass
 
 
-cdef inline bint is_angular(Metric metric) noexcept nogil:
-    return metric == COSINE or metric == INNER_PRODUCT
-
-
 cdef inline void add_scores_as(
     const number* scores, double* sums, int n, Norm norm, bint first
 ) noexcept nogil:

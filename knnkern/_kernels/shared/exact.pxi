@@ -9,6 +9,7 @@ cdef enum:
     # Rows up to this wide are converted a vector's worth at a time.
     MAX_GROUPED_COLUMNS = 1 << 14
     MIN_BYTE_COLUMNS = 2 * N_SUMS + 1  # fewer are measured sooner as float64
+    MIN_GLANCED_COLUMNS = 5
 
 # A sum of squares below TINY_SUM may have lost terms to underflow, so it is taken again on
 # values times MAGNIFY. Scaling by a power of two changes no other bit.
@@ -22,12 +23,17 @@ cdef struct Ruler:
     Py_ssize_t n_features
     double* query  # padded with zeros to a multiple of N_SUMS; unit length for cosine
     const uint8_t* query_bytes
-    bint query_is_bytes, query_is_zero
+    double query_length  # for cosine, as `normalise` gives it
+    bint query_is_bytes
     bint query_is_fine  # enough to underflow beside a row that fits float32
     double* row  # scratch
     uint8_t* bytes  # more
     double* spare  # for a row that is converted
-    int group_rows  # that it has room for: WIDE_LANES, or 1 if they are very wide
+    int group_rows  # that `row` and `spare` have room for: WIDE_LANES, or 1 if they are very wide
+
+
+cdef inline bint is_angular(Metric metric) noexcept nogil:
+    return metric == COSINE or metric == INNER_PRODUCT
 
 
 cdef int prepare_ruler(
@@ -36,10 +42,10 @@ cdef int prepare_ruler(
     cdef Py_ssize_t padded = round_up(n_features, N_SUMS)
     cdef int n_grouped = WIDE_LANES if n_features <= MAX_GROUPED_COLUMNS else 1
     ruler.metric, ruler.p, ruler.n_features = metric, p, n_features
-    ruler.query = <double*>reserve(buffer, padded * ((2 + n_grouped) * sizeof(double) + 1))
-    ruler.row = ruler.query + padded
-    ruler.spare, ruler.group_rows = ruler.row + padded, n_grouped
-    ruler.bytes = <uint8_t*>(ruler.row + (1 + n_grouped) * padded)
+    ruler.query = <double*>reserve(buffer, padded * ((1 + 2 * n_grouped) * sizeof(double) + 1))
+    ruler.spare, ruler.group_rows = ruler.query + padded, n_grouped
+    ruler.row = ruler.spare + n_grouped * padded
+    ruler.bytes = <uint8_t*>(ruler.row + n_grouped * padded)
     memset(ruler.query + padded - N_SUMS, 0, N_SUMS * sizeof(double))
     return 0
 
@@ -74,22 +80,23 @@ cdef inline void finish_all(
         (<vf64*>totals)[i] = finish_lanes(metric, (<vf64*>totals)[i], n_features)
 
 
-cdef bint normalise(const operand* x, Py_ssize_t n, double* out) noexcept nogil:
-    """Write x at unit length, padded to a vector, and say whether it has a direction at all."""
+cdef double normalise(const operand* x, Py_ssize_t n, double* out) noexcept nogil:
+    """Write x at unit length, padded to a vector. Return its length, which is magnified if tiny,
+    and so is 0 only if it has no direction."""
     cdef Py_ssize_t j
-    cdef double length = own_squares(x, n)
-    if length < TINY_SUM:
+    cdef double squares = own_squares(x, n), length = sqrt(squares)
+    if squares < TINY_SUM:
         for j in range(n):
             out[j] = x[j] * MAGNIFY
-        return own_squares(out, n) > 0 and normalise(out, n, out)
+        return normalise(out, n, out) if own_squares(out, n) > 0 else 0
     cdef Divisors divisors
-    divide_by(x, splat_f64(sqrt(length)), 1, &divisors)
+    divide_by(x, splat_f64(length), 1, &divisors)
     for j in range(n // WIDE_LANES):
         (<vf64*>out)[j] = quotient(x, load(x + j * WIDE_LANES), &divisors, 0)
     j = n - n % WIDE_LANES
     if j < n:
         (<vf64*>(out + j))[0] = quotient(x, load_up_to(x + j, n - j), &divisors, 0)
-    return True
+    return length
 
 
 cdef double tiny_squares(Ruler* ruler, const operand* x) noexcept nogil:
@@ -114,7 +121,7 @@ cdef double tiny_cosine(Ruler* ruler, const operand* x) noexcept nogil:
     cdef Py_ssize_t n = ruler.n_features
     # Only float64 cells can be too small to square without being 0.
     if operand is double:
-        if not ruler.query_is_zero and normalise(x, n, ruler.row):
+        if ruler.query_length and normalise(x, n, ruler.row):
             return finish(COSINE, reduce(SQUARES, ruler.query, ruler.row, n), n)
     return 1
 
@@ -130,11 +137,15 @@ cdef inline unsigned cosines(
     cdef Py_ssize_t n = ruler.n_features
     cdef vf64 squares = squared_lengths(xs, n_rows, n)
     cdef vf64 lengths = sqrt_f64(squares)
-    cdef unsigned tiny = EVERY_WIDE_LANE if ruler.query_is_zero else tiny_lanes(squares, TINY_SUM)
+    cdef unsigned tiny = tiny_lanes(squares, TINY_SUM) if ruler.query_length else EVERY_WIDE_LANE
     if cutoff < 2 and n > N_SUMS:
         # Without the divisions, the result is within this margin of the definition's.
-        out[0] = reduce_rows(PRODUCTS, ruler.query, xs, n_rows, n, NULL) / lengths
-        out[0] = (1 - (n + 64) * 4 * DBL_EPSILON) - out[0]
+        if operand is uint8_t and ruler.query_is_bytes:
+            out[0] = reduce_bytes(PRODUCTS, ruler.query_bytes, <const uint8_t**>xs, n_rows, n)
+            out[0] /= ruler.query_length
+        else:
+            out[0] = reduce_rows(PRODUCTS, ruler.query, xs, n_rows, n, NULL)
+        out[0] = (1 - (n + 64) * 4 * DBL_EPSILON) - out[0] / lengths
         if not at_most_f64(out[0], cutoff):
             return tiny
     cdef Divisors divisors
@@ -143,25 +154,37 @@ cdef inline unsigned cosines(
     return tiny
 
 
-cdef double minkowski(Ruler* ruler, const operand* x, double largest, double cutoff) noexcept nogil:
-    cdef Py_ssize_t j, n = ruler.n_features, n_vectors = round_up(n, N_SUMS) // WIDE_LANES
-    cdef vf64* gaps = <vf64*>ruler.row
-    for j in range(n_vectors):
-        gaps[j] = abs_f64(
-            (<const vf64*>ruler.query)[j] - load_up_to(x + j * WIDE_LANES, n - j * WIDE_LANES)
-        )
-    # Most rows are clearly too far without their exact powers.
-    if DBL_MIN < cutoff < INFINITY and powers_exceed_one(gaps, n_vectors, 1 / cutoff, ruler.p):
-        return INFINITY
-    for j in range(n_vectors):
-        gaps[j] /= splat_f64(largest)
-    return largest * pow(sum_of_powers(ruler.row, n, ruler.p), 1 / ruler.p)
+cdef void minkowskis(
+    Ruler* ruler, const operand** xs, unsigned rows, double cutoff, double* out
+) noexcept nogil:
+    """From these rows' largest differences to their distances. Their terms lie end to end, so
+    that short rows fill the lanes."""
+    cdef Py_ssize_t i, j, n = ruler.n_features, n_vectors = (n + WIDE_LANES - 1) // WIDE_LANES
+    cdef const double* terms = ruler.row
+    cdef int32_t[WIDE_LANES] listed
+    cdef int row, n_near = 0
+    cdef vf64* gaps
+    # Most long rows are clearly too far without their exact powers.
+    cdef bint glances = DBL_MIN < cutoff < INFINITY and n >= MIN_GLANCED_COLUMNS
+    for i in range(list_bits(rows, 0, listed)):
+        row, gaps = listed[i], <vf64*>(terms + n_near * n)
+        for j in range(n_vectors):
+            gaps[j] = abs_f64(
+                (<vf64*>ruler.query)[j] - load_up_to(xs[row] + j * WIDE_LANES, n - j * WIDE_LANES)
+            )
+        if glances and powers_exceed_one(gaps, n_vectors, 1 / cutoff, ruler.p):
+            out[row] = INFINITY
+            continue
+        for j in range(n_vectors):
+            gaps[j] /= splat_f64(out[row])
+        listed[n_near], n_near = row, n_near + 1
+    raise_all(ruler.row, n_near * n, ruler.p)
+    for i in range(n_near):
+        out[listed[i]] *= pow(reduce(OWN_CELLS, terms, terms + i * n, n), 1 / ruler.p)
 
 
-cdef double remeasure(Ruler* ruler, const operand* x, double found, double cutoff) noexcept nogil:
-    """Finish a row that `distances_to` could not."""
-    if ruler.metric == MINKOWSKI:
-        return minkowski(ruler, x, found, cutoff)
+cdef double remeasure(Ruler* ruler, const operand* x, double found) noexcept nogil:
+    """Finish a row whose terms may have underflowed."""
     if ruler.metric == COSINE:
         return tiny_cosine(ruler, x)
     if ruler.metric == INNER_PRODUCT:
@@ -206,10 +229,12 @@ cdef inline void distances_to(
     else:
         (<vf64*>out)[0] = found
     unfinished &= (1 << n_real) - 1
-    while unfinished:
+    if metric == MINKOWSKI and unfinished:
+        minkowskis(ruler, xs, unfinished, cutoff, out)
+    while metric != MINKOWSKI and unfinished:
         row = lowest_bit(unfinished)
         unfinished &= unfinished - 1
-        out[row] = remeasure(ruler, xs[row], out[row], cutoff)
+        out[row] = remeasure(ruler, xs[row], out[row])
 
 
 cdef inline void point_at(
@@ -260,10 +285,8 @@ cdef inline void measure_cells(
 
 
 cdef inline bint sums_bytes(Metric metric, Py_ssize_t n_features) noexcept nogil:
-    """Whether two rows of bytes are measured in whole numbers."""
-    return metric == HAMMING_BITS or (
-        metric != COSINE and metric != MINKOWSKI and n_features >= MIN_BYTE_COLUMNS
-    )
+    """Whether two rows of bytes are measured in whole numbers, or for cosine ruled out in them."""
+    return metric == HAMMING_BITS or (metric != MINKOWSKI and n_features >= MIN_BYTE_COLUMNS)
 
 
 cdef inline void measure_as(
@@ -325,8 +348,8 @@ cdef void aim(Ruler* ruler, const Rows* queries, Py_ssize_t query, const Rows* a
     cdef Py_ssize_t n = ruler.n_features
     ruler.query_is_bytes = holds(at, U8) and sums_bytes(ruler.metric, n)
     ruler.query_is_fine = queries.dtype == F64
-    if ruler.query_is_bytes and holds(queries, U8):
-        ruler.query_bytes = <const uint8_t*>row_at(queries, query)
+    ruler.query_bytes = <const uint8_t*>row_at(queries, query)
+    if ruler.query_is_bytes and holds(queries, U8) and ruler.metric != COSINE:
         return
     # Whole vectors can be read back at once, while single cells must first reach the cache.
     if holds(queries, F32):
@@ -337,11 +360,11 @@ cdef void aim(Ruler* ruler, const Rows* queries, Py_ssize_t query, const Rows* a
         write_vectors(<const uint8_t*>row_at(queries, query), n, <vf64*>ruler.query)
     else:
         read_row(queries, query, ruler.query)
-    if ruler.query_is_bytes:
+    if ruler.query_is_bytes and not holds(queries, U8):
         ruler.query_is_bytes = narrow_to_bytes(ruler.query, n, ruler.bytes)
         ruler.query_bytes = ruler.bytes
     if ruler.metric == COSINE:
-        ruler.query_is_zero = not normalise(ruler.query, n, ruler.query)
+        ruler.query_length = normalise(ruler.query, n, ruler.query)
 
 
 cdef double* as_measured(

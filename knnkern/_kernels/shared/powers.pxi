@@ -75,8 +75,8 @@ cdef inline unsigned raise_quickly(vf64* cells, int n_halves) noexcept nogil:
     return sure ^ EVERY_WIDE_LANE
 
 
-cdef double sum_of_powers(double* bases, Py_ssize_t n, double p) noexcept nogil:
-    """`bases` are padded with zeros to a multiple of N_SUMS, and are overwritten."""
+cdef void raise_all(double* bases, Py_ssize_t n, double p) noexcept nogil:
+    """Spoils the rest of the last vector."""
     cdef double[64] before
     cdef Py_ssize_t i, length, start = 0
     cdef uint64_t doubtful
@@ -90,15 +90,9 @@ cdef double sum_of_powers(double* bases, Py_ssize_t n, double p) noexcept nogil:
                 doubtful |= <uint64_t>raise_quickly(
                     <vf64*>(bases + start) + i, <int>(2 * p)
                 ) << (i * WIDE_LANES)
+        doubtful &= first_lanes(length)
         while doubtful:
             i = lowest_bit(doubtful)
             doubtful &= doubtful - 1
             bases[start + i] = pow(before[i], p)
         start += length
-    cdef vf64[SUM_VECTORS] sums
-    for i in range(SUM_VECTORS):
-        sums[i] = splat_f64(0)
-    for start in range((n + N_SUMS - 1) // N_SUMS):
-        for i in range(SUM_VECTORS):
-            sums[i] += (<vf64*>bases)[start * SUM_VECTORS + i]
-    return lane(fold(ABSOLUTES, sums, 1), 0)

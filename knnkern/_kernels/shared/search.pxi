@@ -151,7 +151,9 @@ cdef int search_batch(
             batch[i] = queries + i
         w.segment = quest.segments + j
         n_rows = w.segment.shelf.rows.n
-        cut = round_up((n_rows + quest.n_parts - 1) // quest.n_parts, PANEL_ROWS)
+        cut = (n_rows + quest.n_parts - 1) // quest.n_parts
+        if w.segment.shelf.codes or quest.components:
+            cut = round_up(cut, PANEL_ROWS)
         if part * cut < n_rows:
             search_segment(
                 w, quest.route, quest.selective, batch, n, part * cut, min(n_rows, (part + 1) * cut)

@@ -50,6 +50,8 @@ cdef inline vf64 add_term(
     if norm == OWN_SQUARES:
         # A byte's or a float32's square is exact, so fusing changes nothing.
         return fma_f64(x, x, total) if operand is not double else total + x * x
+    if norm == OWN_CELLS:
+        return total + x
     cdef vf64 q = load(query)
     if norm == SQUARES:
         x = fma_f64(x, splat_f64(-1), q)  # q - x, on the units that adding leaves idle
