@@ -66,6 +66,15 @@ cdef int check_measured(
     return 0 if shows and is_modest(distances, n, 1e100) else check_rows(rows, 0, rows.n, ruler.row)
 
 
+cdef inline int refuse_edited(const double* distances, Py_ssize_t n) except -1 nogil:
+    """Rows that an index refers to can turn bad later, and NaN has no place in an order."""
+    cdef Py_ssize_t i
+    cdef int is_nan = 0
+    for i in range(n):
+        is_nan |= distances[i] != distances[i]
+    return refuse_value() if is_nan else 0
+
+
 cdef int check_block(void* rows, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
     cdef Rows block
     view_plainly(<Rows*>rows, start, stop, &seat.buffers[COPY_BUFFER], &block)

@@ -32,6 +32,7 @@ cdef int offer_chosen(Worker* w, Query* q, Py_ssize_t n, Py_ssize_t first_row) e
     cdef int row
     if best.limit == INFINITY and not w.segment.indices:
         taken = min(n, best.capacity - best.size)
+        refuse_edited(distances, taken)
         indices = best.items.indices + best.size
         memcpy(best.items.distances + best.size, distances, taken * sizeof(double))
         for i in range(taken):
