@@ -22,7 +22,7 @@ METRICS = [
     ("minkowski", 3),
     ("minkowski", 150),
 ]
-SCREENS = ["components", "tree", "bytes", "shorts", "singles", "doubles"]
+SCREENS = ["components", "tree", "narrow", "bytes", "shorts", "singles", "doubles"]
 ROUTES = ["auto", *SCREENS, "abreast", "direct", "split_rows"]
 ALWAYS_FIT = {"MIN_SCREENED_ROWS": 1, "MIN_QUERIES_TO_FIT": 0, "MIN_PAIRS_TO_FIT": 0}
 

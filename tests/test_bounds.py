@@ -51,16 +51,33 @@ def test_projections_that_float32_rounds_coarsely(isa, offset, spread, metric):
     assert index._snapshot.segments[0].components
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
 @pytest.mark.parametrize("kind", ["line", "low_rank", "bytes", "byte_extremes", "outliers"])
 def test_the_screens_of_large_data(isa, kind, metric):
-    """From this size on, some levels use 7-bit codes."""
+    """On so many rows, some levels choose narrow codes for the queries."""
     data, queries = hostile.make(1, kind, (8300, 35), 2)
     matrix = oracle.distances(queries, data, metric)
-    with forced("bytes"):
+    index = knnkern.Index(data, metric, algorithm="brute", n_threads=1)
+    assert_every_row_is_kept(index, queries, matrix, np.arange(len(data)) % 83 == 0)
+    assert_same(index.search(queries, 20), oracle.nearest(matrix, 20))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+@pytest.mark.parametrize("n_features", [8, 11, 44])
+@pytest.mark.parametrize("top", [63, 64, 127, 128, 255])
+def test_narrow_products_fit_their_16_bits(isa, top, n_features, metric):
+    """Rows at their highest meet queries of every size, whose codes are whole or nearly halves."""
+    rng = np.random.default_rng(top)
+    data = rng.integers(top - 1, top + 1, (48, n_features), dtype=np.uint8)
+    data[:40] = rng.integers(0, 2, (40, n_features)) * (top // 2)  # the highest come last
+    levels = np.arange(256.0)[:, None] + rng.choice([0, 0.49, -0.49], (256, 1))
+    queries = levels + rng.integers(0, 2, (256, n_features))
+    if metric == "inner_product":
+        queries = np.clip(queries - 128, -127, 127)
+        queries[:, 2] = 127  # which fixes their gain
+    with forced("narrow"):
         index = knnkern.Index(data, metric, algorithm="brute")
-        assert_every_row_is_kept(index, queries, matrix, np.arange(len(data)) % 83 == 0)
-        assert_same(index.search(queries, 20), oracle.nearest(matrix, 20))
+        assert_every_row_is_kept(index, queries, oracle.distances(queries, data, metric))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "inner_product", "hamming_bits"])

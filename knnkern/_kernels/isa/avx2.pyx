@@ -24,7 +24,6 @@ cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
     )
 
 cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noexcept nogil:
-    # Four products of 7-bit codes fit in 16 bits: 4 * 127 * 64 < 2**15.
     cdef __m256i shorts = _mm256_add_epi16(
         _mm256_maddubs_epi16(<__m256i>r0, <__m256i>q0),
         _mm256_maddubs_epi16(<__m256i>r1, <__m256i>q1),

@@ -21,11 +21,12 @@ class Route(IntEnum):
     PREFER_TREE = 0
     PREFER_SCAN = 1
     PREFER_ABREAST = 2
-    ONLY_BYTES = 3
-    ONLY_SHORTS = 4
-    ONLY_SINGLES = 5
-    ONLY_DOUBLES = 6
-    ONLY_DIRECT = 7
+    ONLY_NARROW = 3
+    ONLY_BYTES = 4
+    ONLY_SHORTS = 5
+    ONLY_SINGLES = 6
+    ONLY_DOUBLES = 7
+    ONLY_DIRECT = 8
 
 class Store:
     rows: NDArray[Any]

@@ -33,7 +33,8 @@ cdef inline vi32 dot(vi32 total, vi32 rows, vi32 query) noexcept nogil:
 
 
 cdef inline vi32 narrow_dot(vi32 total, vi32 r0, vi32 q0, vi32 r1, vi32 q1) noexcept nogil:
-    """Two words of `dot` on 7-bit codes."""
+    """Two words of `dot` where the four products at places 0 and 1 fit in 16 bits however
+    they are summed, and so do the four at places 2 and 3."""
     return dot(dot(total, r0, q0), r1, q1)
 
 

@@ -38,6 +38,7 @@ cdef struct Probe:  # a query, as one screen sees it
     Code stats
     double offset  # from a tile's score to the whole sum
     int32_t start  # of the tile's sums of 16-bit products
+    int32_t half_steps  # of narrow codes
     double gain, shift  # inner product: the query's own scale, and q.centre
     double centre_length
     double length  # principal components: the query's own
@@ -104,6 +105,7 @@ cdef int encode_query(
     """Fill `probe`, whose `code` has room. `origin` is a row of zeros. Spoils the ruler's aim."""
     cdef Py_ssize_t n = ruler.n_features
     cdef Screen own
+    cdef const Screen* frame = s
     cdef double size, length
     probe.nearest, probe.offset, probe.start, probe.exact = 0, 0, 0, False
     if s.norm == PRODUCTS:
@@ -118,16 +120,20 @@ cdef int encode_query(
             probe.gain, probe.exact = 1, True
         probe.nearest = -INFINITY if size else 0
         own = product_frame(s, ruler, origin, probe)
-        encode_one(&own, ruler, queries, query, probe.code, &probe.stats)
+        frame = &own
     else:
-        encode_one(s, ruler, queries, query, probe.code, &probe.stats)
         probe.exact = s.lossless and ruler.metric != MINKOWSKI and is_bytes(ruler, queries, query)
+    encode_one(frame, ruler, queries, query, probe.code, &probe.stats)
     if ruler.metric == COSINE:
         probe.nearest = is_zero(queries, query, ruler.row)
     if s.precision == SHORTS and s.norm == SQUARES:
         start_short_sums(s, probe)
     elif s.precision == BYTES and uses_dot(s):
-        sign_bytes(s, probe.code, &probe.stats)
+        if NARROW_DOT_PAYS and s.narrow:
+            probe.half_steps = narrow_query(frame, ruler, queries, query, probe.code, &probe.stats)
+            probe.exact &= probe.half_steps == 2
+        else:
+            sign_bytes(s, probe.code, &probe.stats)
         # The tile multiplies by unsigned row codes, which are too large by -lowest.
         probe.offset = -2 * (DOT_ROW_OFFSET + s.lowest) * probe.stats.total
         if s.norm == SQUARES:

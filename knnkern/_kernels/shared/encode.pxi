@@ -1,5 +1,5 @@
 # Turning rows into codes, up to WIDE_LANES at a time.
-# Byte codes are written unsigned, with -lowest added; 16-bit codes are signed.
+# Byte codes are written unsigned, with 128 added; 16-bit codes are signed.
 
 cdef struct Code:
     double residual  # from the clamped row to its code; for PRODUCTS, from the unclamped row
@@ -25,7 +25,7 @@ cdef inline floats quantise_lanes(
     cdef floats coded = minimum(maximum(scaled, splat(tally, s.lowest)), splat(tally, s.highest))
     cdef floats error = scaled if norm == PRODUCTS else coded
     # Adding this leaves a whole number.
-    cdef floats rounder = splat(tally, 1.5 * 2.0**23 - (s.lowest if precision == BYTES else 0))
+    cdef floats rounder = splat(tally, 1.5 * 2.0**23 + (128 if precision == BYTES else 0))
     cdef floats codes = coded + rounder if is_whole(precision) else coded
     if is_whole(precision):
         coded = codes - rounder
@@ -274,12 +274,12 @@ cdef void sign_bytes(const Screen* s, char* codes, Code* code) noexcept nogil:
     """Make a query's byte codes signed, as the dot product needs, and tally them."""
     cdef Py_ssize_t j, start = 0, n = s.n_words * s.word_bytes
     cdef int32_t squares, total = 0
-    cdef int16_t value, lowest = <int16_t>s.lowest
+    cdef int16_t value
     code.squares = 0
     while start < n:
         squares = 0
         for j in range(start, min(n, start + BYTES_PER_SUM)):
-            value = <uint8_t>codes[j] + lowest
+            value = <uint8_t>codes[j] - 128
             squares += value * value
             total += value
             codes[j] = <char>value

@@ -151,7 +151,7 @@ cdef int fill_by_tiles(
     cdef Py_ssize_t i, row, n, padded = round_up(f.ruler.n_features, CODE_MULTIPLE)
     cdef double* centre = <double*>reserve(&f.buffers[CHOSEN_BUFFER], padded * sizeof(double))
     memset(centre, 0, padded * sizeof(double))
-    s[0] = plan_screen(&f.ruler, precision, False, centre, 1)
+    s[0] = plan_screen(&f.ruler, precision, centre, 1)
     s.lossless = precision == BYTES
     if precision == SINGLES and fits_float32(&f.queries) and fits_float32(&f.rows):
         s.single_centre = <float*>centre

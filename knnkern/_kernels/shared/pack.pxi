@@ -6,7 +6,7 @@ cdef void tally_strip(
 ) noexcept nogil:
     """Each row's sum of squared byte codes; but a matrix of products needs the codes' sums."""
     cdef Py_ssize_t j, stop, start = 0
-    cdef int i, offset = <int>-s.lowest, n
+    cdef int i
     cdef vi32 squares, totals, ones = splat_i32(0x01010101), flip = splat_i32(<int32_t>TOP_BITS)
     cdef bint wants_sums = s.norm == PRODUCTS and s.lossless and s.centre[0] == 0
     while start < s.n_words:
@@ -16,10 +16,8 @@ cdef void tally_strip(
             squares = dot(squares, strip[j], strip[j] ^ flip)
             totals = dot(totals, strip[j], ones)
         # For unsigned codes u, those are sums of (u - DOT_ROW_OFFSET) times u - 128, and times 1.
-        n = <int>(4 * (stop - start))
-        totals += splat_i32((DOT_ROW_OFFSET - offset) * n)
-        squares += totals * (128 + DOT_ROW_OFFSET - 2 * offset)
-        squares -= splat_i32((offset - DOT_ROW_OFFSET) * (offset - 128) * n)
+        totals += splat_i32((DOT_ROW_OFFSET - 128) * <int>(4 * (stop - start)))
+        squares += totals * (DOT_ROW_OFFSET - 128)
         if biases:
             (<vi32*>biases)[0] = squares + (<vi32*>biases)[0] if start else squares
         if wants_sums:
@@ -27,6 +25,14 @@ cdef void tally_strip(
         for i in range(LANES if lengths else 0):
             lengths[i] = (<int32_t*>&squares)[i] + (lengths[i] if start else 0)
         start = stop
+
+
+cdef inline int largest_byte(const char* strip, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef uint8_t largest = 0
+    for i in range(size):
+        largest = max(largest, <uint8_t>strip[i])
+    return largest
 
 
 cdef inline int encode_strip(
@@ -45,7 +51,7 @@ cdef inline int encode_strip(
         (<vf64*>(squares + i))[0] = (<vf64*>group.squares)[0]
         i += group.n_rows
     for i in range(max(0, n), s.lanes):
-        memset(unpacked + i * stride, <int>-s.lowest if s.precision == BYTES else 0, stride)
+        memset(unpacked + i * stride, 128 if s.precision == BYTES and not s.lossless else 0, stride)
         residuals[i] = squares[i] = 0
     make_strip(s, unpacked, stride, strip)
     return 0
@@ -82,6 +88,8 @@ cdef int pack_plainly(
                 s, <vi32*>strips, biases + start if biases else NULL,
                 c.squares if lengths or s.norm == PRODUCTS else NULL,
             )
+        if NARROW_DOT_PAYS and s.top < 255:
+            s.top = max(s.top, largest_byte(strips, s.strip_bytes)) if s.top < 128 else 255
         for i in range(LANES // WIDE_LANES):
             residuals = max_f64(residuals, (<vf64*>c.residuals)[i])
             if s.norm == PRODUCTS:
@@ -101,7 +109,7 @@ cdef int pack(
 ) except -1 nogil:
     """Pack the chosen rows (or n from `first`), with their squared lengths where asked.
 
-    The last panel is filled up with rows at the centre, which the caller has to mask.
+    The last panel is filled up with rows of zeros or at the centre, which the caller has to mask.
     """
     cdef Py_ssize_t start = 0, step = round_up(rows_per_block(rows) // 2, PANEL_ROWS)
     cdef Rows block

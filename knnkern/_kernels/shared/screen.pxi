@@ -17,7 +17,7 @@ cdef struct Screen:
     Norm norm
     double norm_factor  # distance >= norm_factor * norm, for Minkowski and projections
     double error  # of projections, relative to the row's length; 0 if codes are of the rows
-    bint narrow  # 7-bit codes
+    bint narrow  # queries go through narrow.pxi
     bint lossless  # the rows are uint8, and are their own codes
     const double* centre
     const float* single_centre  # the same values, or NULL if float32 is too coarse to code in
@@ -27,17 +27,18 @@ cdef struct Screen:
     Py_ssize_t code_bytes  # of one unpacked row
     double residual  # the largest Code.residual of the rows packed so far
     double reach  # their largest squared length
+    int top  # no stored byte code exceeds this
 
 
 cdef Screen plan_screen(
-    const Ruler* ruler, Precision precision, bint narrow, const double* centre, double scale
+    const Ruler* ruler, Precision precision, const double* centre, double scale
 ) noexcept nogil:
     cdef Screen s
     cdef Metric metric = ruler.metric
     cdef double p = ruler.p, width = ruler.n_features
     cdef int cell_bytes = 1 << <int>precision
     memset(&s, 0, sizeof(s))
-    s.precision, s.centre, s.scale, s.norm_factor = precision, centre, scale, 1
+    s.precision, s.centre, s.scale, s.norm_factor, s.top = precision, centre, scale, 1, 255
     if metric == MINKOWSKI:
         # The nearest norm that has a tile. Hölder's inequality bounds a higher p by a lower.
         s.norm = ABSOLUTES if p < 1.5 else SQUARES if p < 4 else LARGEST
@@ -49,9 +50,8 @@ cdef Screen plan_screen(
             else PRODUCTS if metric == INNER_PRODUCT else UNEQUAL if metric == HAMMING
             else BITS if metric == HAMMING_BITS else SQUARES
         )
-    s.narrow = narrow and uses_dot(&s)
     if is_whole(precision):
-        s.lowest = -32768 if precision == SHORTS else -64 if s.narrow else -128
+        s.lowest = -32768 if precision == SHORTS else -128
         s.highest = -s.lowest - 1
     else:
         s.highest = 1e15 if precision == SINGLES else 1e150  # so that no score overflows
@@ -59,7 +59,7 @@ cdef Screen plan_screen(
     s.word_bytes = 4 if precision == SINGLES or uses_dot(&s) else 8
     s.lanes = LANES if s.word_bytes == 4 else WIDE_LANES
     s.panel_rows = TILE_STRIPS * s.lanes
-    s.n_words = round_up(ruler.n_features * cell_bytes, s.word_bytes << s.narrow) // s.word_bytes
+    s.n_words = round_up(ruler.n_features * cell_bytes, s.word_bytes) // s.word_bytes
     s.strip_bytes = s.n_words * s.word_bytes * s.lanes
     s.code_bytes = round_up(ruler.n_features, CODE_MULTIPLE) * cell_bytes
     return s

@@ -1,13 +1,10 @@
 # A set of rows with the screens fitted to them and, if asked for, their codes or tree.
 
 cdef enum:
-    # Below these sizes, the rows that 7-bit codes let through cost more than the tile saves.
-    NARROW_MIN_ROWS = 512
-    NARROW_MIN_BYTE_ROWS = 8192  # their 8-bit codes need no verifying at all
-    NARROW_MIN_COLUMNS = 33
     CENTRE_ROWS = 6  # of float64: the origin, three centres, and room for those in float32
     MAX_PANEL_BYTES = 37 << 20
 
+cdef int NARROW_BYTES = 4  # its place among a shelf's failures
 cdef double MAX_FAILURES = 0.5
 
 cdef struct Shelf:
@@ -23,7 +20,7 @@ cdef struct Shelf:
     Tree tree
     # Each screen's recent share of queries that gave up. Searches write these without a lock:
     # whatever they hold, the answers are the same.
-    float[4] failures
+    float[5] failures
 
 
 cdef struct Chore:  # a pass over some rows, on behalf of a shelf
@@ -91,14 +88,12 @@ cdef int fit_screens(
     cdef double* box = NULL
     cdef double scale = 1
     cdef bint only_bytes = rows.dtype == U8 and shelf.metric != COSINE
-    cdef bint narrow = NARROW_DOT_PAYS and n >= NARROW_MIN_COLUMNS
-    narrow &= shelf.rows.n >= (NARROW_MIN_BYTE_ROWS if only_bytes else NARROW_MIN_ROWS)
     prepare(shelf, &ruler, seat)
-    in_bytes[0] = plan_screen(&ruler, BYTES, narrow, bytes_centre, 1)
-    in_shorts[0] = plan_screen(&ruler, SHORTS, False, shorts_centre, 1)
-    if in_bytes.narrow or not only_bytes:
+    in_bytes[0] = plan_screen(&ruler, BYTES, bytes_centre, 1)
+    in_shorts[0] = plan_screen(&ruler, SHORTS, shorts_centre, 1)
+    if not only_bytes:
         box = <double*>reserve(&seat.buffers[SUM_BUFFER], 5 * padded * sizeof(double))
-        only_bytes = find_box(&ruler, rows, job.fewest, box) and not in_bytes.narrow
+        only_bytes = find_box(&ruler, rows, job.fewest, box)
         scale = fit_floats(box, n, floats_centre)
         if uses_dot(in_shorts):
             fit_shorts(in_shorts, box, n, shorts_centre)
@@ -109,8 +104,8 @@ cdef int fit_screens(
             bytes_centre[j] = 128
     else:
         fit_bytes(in_bytes, box, n, bytes_centre)
-    shelf.screens[<int>SINGLES] = plan_screen(&ruler, SINGLES, False, floats_centre, scale)
-    shelf.screens[<int>DOUBLES] = plan_screen(&ruler, DOUBLES, False, floats_centre, scale)
+    shelf.screens[<int>SINGLES] = plan_screen(&ruler, SINGLES, floats_centre, scale)
+    shelf.screens[<int>DOUBLES] = plan_screen(&ruler, DOUBLES, floats_centre, scale)
     for j in range(<int>DOUBLES if fits_float32(rows) else 0):
         offer_float32(&shelf.screens[j], &ruler, single_centres + j * padded)
     shelf.fitted = True
@@ -119,6 +114,7 @@ cdef int fit_screens(
 
 cdef inline void widen_tallies(Screen* whole, const Screen* part) noexcept nogil:
     whole.residual, whole.reach = max(whole.residual, part.residual), max(whole.reach, part.reach)
+    whole.top = max(whole.top, part.top)
 
 
 cdef int pack_rows(
@@ -233,8 +229,10 @@ cdef class Store:
 
     def allocate_codes(self):
         cdef Screen* s = coded_screen(&self.shelf)
-        self.codes = aligned_bytes(packed_bytes(s, self.shelf.rows.n))
+        self.codes = aligned_bytes(packed_bytes(s, self.shelf.rows.n) + VECTOR_SIZE)
         self.shelf.codes = <const char*>address(self.codes)
+        if NARROW_DOT_PAYS and uses_dot(s):
+            s.top = 0  # until the rows are packed
         if s.norm == SQUARES:
             self.biases = aligned_bytes(round_up(self.shelf.rows.n, PANEL_ROWS) * sizeof(int32_t))
             self.shelf.biases = <const int32_t*>address(self.biases)
@@ -288,7 +286,7 @@ def fit_byte_grid(cnp.ndarray sample, int metric):
     box = np.empty(5 * round_up(rows.n_features, CODE_MULTIPLE))
     try:
         prepare_ruler(&ruler, <Metric>metric, 2, rows.n_features, &buffer)
-        s = plan_screen(&ruler, BYTES, False, NULL, 1)
+        s = plan_screen(&ruler, BYTES, NULL, 1)
         if not find_box(&ruler, &rows, BOX_SAMPLE_ROWS, <double*>address(box)):
             fit_bytes(&s, <double*>address(box), rows.n_features, <double*>address(centre))
     finally:

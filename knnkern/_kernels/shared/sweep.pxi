@@ -33,6 +33,8 @@ cdef int load_group(Worker* w, Query** group, Py_ssize_t n_left) noexcept nogil:
     for slot in range(TILE_QUERIES):
         w.tile.queries[slot] = group[min(slot, n - 1)].probe.code
         w.tile.starts[slot] = group[min(slot, n - 1)].probe.start
+        if NARROW_DOT_PAYS:
+            w.tile.half_steps[slot] = group[min(slot, n - 1)].probe.half_steps
         w.tile.limits[slot] = group[slot].tile_limit if slot < n else w.lowest_limit
     return n
 

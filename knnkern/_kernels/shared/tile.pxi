@@ -33,6 +33,7 @@ cdef struct Tile:
     const char* queries[TILE_QUERIES]
     Limit[TILE_QUERIES] limits
     int32_t[TILE_QUERIES] starts  # of the sums, for SHORT_DOT
+    int32_t[TILE_QUERIES] half_steps  # for NARROW_DOT
     bint single  # only queries[0] counts
     bint keep_all  # stop at every panel
     const char* strips
@@ -166,6 +167,7 @@ cdef inline Py_ssize_t sweep_as(
     cdef lanes sums[TILE_QUERIES * TILE_STRIPS]
     cdef vi32[TILE_QUERIES * TILE_STRIPS] halves
     cdef vi32 bias
+    cdef vu32 weight
     cdef int q, i, j, pair = LANES // WIDE_LANES
     cdef Py_ssize_t strip_bytes = s.strip_bytes
     while panel < stop:
@@ -191,7 +193,8 @@ cdef inline Py_ssize_t sweep_as(
                 for q in range(n_queries):
                     j = q * TILE_STRIPS + i
                     if lanes is vi32:
-                        sums[j] = <vi32>(<vu32>bias - (<vu32>sums[j] + <vu32>sums[j]))
+                        weight = <vu32>splat_i32(tile.half_steps[q] if form == NARROW_DOT else 2)
+                        sums[j] = <vi32>(<vu32>bias - <vu32>sums[j] * weight)
                     elif norm == PRODUCTS:
                         sums[j] = -(sums[j] + sums[j])
             if report(tile, &sums[0], TILE_STRIPS, n_queries):
