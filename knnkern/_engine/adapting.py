@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from knnkern._engine import codes, components, costs, searching
 from knnkern._engine.building import equip, wants_codes, wants_tree
-from knnkern._engine.planning import TYPICAL_IN_RADIUS
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings
 from knnkern._engine.tree import rows_visited
@@ -57,17 +56,3 @@ def _limits(
         return np.full(len(queries), np.clip(request.radii.max(), 0, MAX_MAGNITUDE))
     trial = Request(queries, min(request.k or 1, segment.n_alive))
     return searching.find((segment,), settings, trial)[0][:, -1]
-
-
-def wants_shorts(segment: Segment, settings: Settings, n_queries: int, k: int | None) -> bool:
-    """Whether one search would repay `with_shorts`. A radius search has no `k`."""
-    return not segment.rows_visited and codes.repay_shorts(
-        segment.store, settings.metric, n_queries, k or TYPICAL_IN_RADIUS
-    )
-
-
-def with_shorts(segment: Segment, settings: Settings, k: int | None) -> Segment:
-    store, rows = segment.store.copy(with_codes=False), segment.rows
-    n_threads = costs.threads_for(costs.pack(*rows.shape), settings.n_threads)
-    codes.add_codes(store, rows, settings.metric, k or TYPICAL_IN_RADIUS, n_threads)
-    return segment._replace(store=store)

@@ -45,7 +45,7 @@ def add_codes(
     rows = store.rows
     if rows.shape[1] <= _kernels.active.MAX_CODED_COLUMNS:
         room = MAX_LENT_SHORTS if only_k else MAX_KEPT_SHORTS
-        if rows.size <= room and _shorts_pay(store, metric, only_k or costs.EXPECTED_K, 0):
+        if rows.size <= room and shorts_pay(store, metric, least_waste(only_k or costs.EXPECTED_K)):
             store.sharpen()
         store.allocate_codes()
     store.fill(source, n_threads)
@@ -54,18 +54,13 @@ def add_codes(
         store.fill(rows, n_threads)
 
 
-def repay_shorts(store: Any, metric: Metric, n_queries: int, k: int) -> bool:
-    """Whether one search would repay packing 16-bit codes in place of the store's bytes."""
-    rows = store.rows
-    if n_queries < MIN_QUERIES_TO_SHARE_CODES or store.codes is None or rows.size > MAX_LENT_SHORTS:
-        return False
-    return _shorts_pay(store, metric, k, (costs.pack(*rows.shape) + costs.HAND_OFF) / n_queries)
-
-
-def _shorts_pay(store: Any, metric: Metric, k: int, setup: float) -> bool:
+def shorts_pay(store: Any, metric: Metric, wasted: float, setup: float = 0) -> bool:
     """Whether they spare a query more verifying than their longer sweep and `setup` cost it."""
-    if not store.can_sharpen:
-        return False
-    # Even on data that suits them, bytes let about this many rows too many through.
-    spared = (1 + 0.4 * k) * costs.verify_one(metric, store.rows.shape[1])
-    return store.rows.size * costs.sweep_of_a_byte() + setup < spared
+    rows = store.rows
+    spared = wasted * costs.verify_among(metric, rows)
+    return rows.size * costs.sweep_of_a_second_byte() + setup < spared and store.can_sharpen
+
+
+def least_waste(k: int) -> float:
+    """Even on data that suits them, bytes let about this many rows too many through."""
+    return (1 + 0.4 * k) * (1.5 if _kernels.active.NARROWS_QUERIES else 1)

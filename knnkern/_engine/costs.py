@@ -1,11 +1,16 @@
 """Rough times in nanoseconds on one core. They choose routes, and never change an answer."""
 
+from typing import Any
+
+from numpy.typing import NDArray
+
 from knnkern import _kernels
 from knnkern._engine.metrics import Metric
 from knnkern._engine.threads import resolve_threads
 
 # The least work that repays bringing in a helper thread.
 HAND_OFF = 6_000
+CACHE_BYTES = _kernels.cpu.l2_bytes()
 # Taking up a stretch of queries.
 STRETCH = 500
 # The queries that an index is built for. It adapts if many more come, or with a larger k.
@@ -22,6 +27,11 @@ def pack(n_rows: float, n_features: int) -> float:
 
 def sweep_of_a_byte() -> float:
     return 0.15 / _kernels.active.ROW_MULTIPLE
+
+
+def sweep_of_a_second_byte() -> float:
+    """What 16-bit codes add. It is less where bytes have no instruction of their own."""
+    return sweep_of_a_byte() * (0.6 if _kernels.active.NARROWS_QUERIES else 1)
 
 
 def sweep(metric: Metric, n_rows: float, n_features: int) -> float:
@@ -53,6 +63,13 @@ def verify(metric: Metric, n_rows: float, n_features: int, itemsize: int) -> flo
     """Rows that a loose screen lets through, with the hits that come with them."""
     per_cell = 0.04 * itemsize + (0.4 if metric.name == "cosine" else 0.1 * (itemsize > 1))
     return n_rows * (25 + n_features * per_cell)
+
+
+def verify_among(metric: Metric, rows: NDArray[Any]) -> float:
+    """One of these rows, from wherever they fit."""
+    if rows.nbytes <= CACHE_BYTES:
+        return verify_one(metric, rows.shape[1])
+    return verify(metric, 1, rows.shape[1], rows.itemsize)
 
 
 def project(n_rows: float, n_features: int, width: int) -> float:

@@ -33,6 +33,11 @@ class Request(NamedTuple):
     selective: bool = False  # the mask allows few rows
     advance: Callable[[float], object] | None = None  # told of queries done
 
+    @property
+    def n_wanted(self) -> int | None:
+        """The neighbours that each query will get, which within a radius is unknown."""
+        return self.k if self.radii is None else None
+
     def part(self, some: slice, queries: NDArray[Any] | None = None) -> "Request":
         return self._replace(
             queries=self.queries[some] if queries is None else queries,
@@ -58,7 +63,7 @@ def find(segments: tuple[Segment, ...], settings: Settings, request: Request) ->
         return join([find(segments, settings, request.part(slice(*cut))) for cut in cuts])
     most = sum([segment.n_alive for segment in segments])
     most = min(most, k or most)
-    plan = planning.plan(segments, settings, n_queries, k if radii is None else None)
+    plan = planning.plan(segments, settings, n_queries, request.n_wanted)
     large = radii is not None and n_queries * most * NEIGHBOR_BYTES > SAFE_RESULT_BYTES
     if large:
         plan = _within_memory(plan, segments, request, most)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from knnkern import _kernels
 from knnkern._engine import costs, planning, searching
-from knnkern._engine.adapting import faster_form, first_trial, wants_shorts, with_shorts
+from knnkern._engine.adapting import faster_form, first_trial
 from knnkern._engine.building import build_segments
 from knnkern._engine.memory import is_read_only_map, memory_map_of
 from knnkern._engine.neighbors import Nearest
@@ -16,6 +16,7 @@ from knnkern._engine.planning import Plan
 from knnkern._engine.rows import check_all
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings
+from knnkern._engine.sharpening import sharpened
 from knnkern._engine.threads import resolve_threads
 from knnkern._engine.validation import (
     check_k,
@@ -88,8 +89,9 @@ class Snapshot:
                 return self._search(Request(queries, k, radii))
             plan = self._plans.get(size)
             if not plan or 1 < plan.n_threads > resolve_threads(settings.n_threads):
-                if wants_shorts(segments[0], settings, *size):
-                    return self._search(Request(queries, k, radii))
+                request = Request(queries, k, radii)
+                if first := sharpened(segments[0], settings, request):
+                    return self._in_range(searching.find((first, *segments[1:]), settings, request))
                 if len(self._plans) >= MAX_KEPT_PLANS:
                     self._plans = {}
                 plan = self._plans[size] = planning.plan(segments, settings, *size)
@@ -108,11 +110,9 @@ class Snapshot:
             self._name_bad_value(request.queries if request.own is None else request.queries[:0])
 
     def _search(self, request: Request) -> Any:
-        segments, settings = self.segments, self.settings
-        k = request.k if request.radii is None else None
-        if not request.selective and wants_shorts(segments[0], settings, len(request.queries), k):
-            segments = (with_shorts(segments[0], settings, k), *segments[1:])
-        return self._in_range(searching.find(segments, settings, request))
+        first, *others = self.segments
+        first = sharpened(first, self.settings, request) or first
+        return self._in_range(searching.find((first, *others), self.settings, request))
 
     def _adapt(self, request: Request) -> None:
         """Give the first segment a faster form, if the queries seen would have repaid it.

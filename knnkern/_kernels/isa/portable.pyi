@@ -10,6 +10,7 @@ _Flat = tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]
 ISA: str
 BOX_SHAPE: tuple[int, int]
 MAX_CODED_COLUMNS: int
+NARROWS_QUERIES: bool
 QUERIES_A_VECTOR: int
 ROW_MULTIPLE: int
 TREE_LEAF_ROWS: int
@@ -21,12 +22,13 @@ class Route(IntEnum):
     PREFER_TREE = 0
     PREFER_SCAN = 1
     PREFER_ABREAST = 2
-    ONLY_NARROW = 3
-    ONLY_BYTES = 4
-    ONLY_SHORTS = 5
-    ONLY_SINGLES = 6
-    ONLY_DOUBLES = 7
-    ONLY_DIRECT = 8
+    TRY_BYTES = 3
+    ONLY_NARROW = 4
+    ONLY_BYTES = 5
+    ONLY_SHORTS = 6
+    ONLY_SINGLES = 7
+    ONLY_DOUBLES = 8
+    ONLY_DIRECT = 9
 
 class Store:
     rows: NDArray[Any]
@@ -43,6 +45,7 @@ class Store:
     def allocate_codes(self) -> None: ...
     def sharpen(self) -> None: ...
     def copy(self, with_codes: bool) -> Store: ...
+    def head(self, n_rows: int) -> Store: ...
     def fill(self, source: NDArray[Any], n_threads: int) -> None: ...
     def pack_codes(self, source: NDArray[Any], first: int) -> None: ...
     def plant(self, n_threads: int) -> None: ...

@@ -19,7 +19,9 @@ cdef inline bint narrowing_pays(const Screen* s, Py_ssize_t n_rows, Py_ssize_t k
         return False
     if largest_sum(s) >= 4 * 128:
         return s.n_words > 1  # every query suits it as it is
-    return 0.035 * n_rows * (s.n_words - 1) > (5 + (k if k < UNLIMITED else 50)) * (50 + s.n_words)
+    # Whole bytes would verify no row of bytes at all, but some of any others.
+    cdef double n_more = (5 + (k if k < UNLIMITED else 50)) * (1 if s.lossless else 0.4)
+    return 0.035 * n_rows * (s.n_words - 1) > n_more * (50 + s.n_words)
 
 
 cdef inline vi32 quartet_sums(vu64 sizes) noexcept nogil:
@@ -65,3 +67,6 @@ cdef int narrow_query(
     memset(codes + n, 0, n_spare)  # an odd word is paired with the one after the strip
     code[0] = Code(code.residual * step * step, code.squares * step * step, code.total * step)
     return half_steps
+
+
+NARROWS_QUERIES = bool(NARROW_DOT_PAYS)

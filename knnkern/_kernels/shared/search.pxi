@@ -7,10 +7,12 @@ cdef enum:
 
 # As `patience_before`, where much has to be set up anew for the next screen.
 cdef double TREE_PATIENCE = 1 / 24.0, COMPONENT_PATIENCE = 1 / 4.0, ENDLESS_PATIENCE = 2
+cdef double TRIAL_PATIENCE = 1 / 16.0
 
 cpdef enum Route:
-    # The planner picks one of the first three. The others allow one route only, for tests.
-    PREFER_TREE, PREFER_SCAN, PREFER_ABREAST,
+    # The planner picks one of the first three. A trial only counts what the bytes let through,
+    # and its results are void. The others allow one route only, for tests.
+    PREFER_TREE, PREFER_SCAN, PREFER_ABREAST, TRY_BYTES,
     ONLY_NARROW, ONLY_BYTES, ONLY_SHORTS, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
 
 
@@ -69,6 +71,19 @@ cdef Py_ssize_t scan_screens(
     return n
 
 
+cdef int count_waste(Worker* w, Query** batch, Py_ssize_t n) except -1 nogil:
+    """Count as visited the rows that the kept bytes leave to be verified in vain."""
+    cdef const Shelf* shelf = w.segment.shelf
+    cdef Codes kept = Codes(shelf.codes, shelf.biases, NULL, 0)
+    cdef Screen s = shelf.screens[<int>BYTES]
+    cdef Py_ssize_t i
+    s.narrow, w.patience = narrowing_pays(&s, shelf.rows.n, w.k), TRIAL_PATIENCE
+    scan(w, &s, &kept, batch, n, 0, shelf.rows.n)
+    for i in range(n):
+        w.rows_visited += shelf.rows.n / 2.0 if batch[i].gave_up else batch[i].wasted
+    return 0
+
+
 cdef int search_segment(
     Worker* w, Route route, bint selective, Query** batch, Py_ssize_t n, Py_ssize_t start,
     Py_ssize_t stop,
@@ -79,6 +94,8 @@ cdef int search_segment(
     cdef Codes projections
     cdef bint is_entire = stop - start == shelf.rows.n
     w.aimed_at = -1
+    if route == TRY_BYTES:
+        return count_waste(w, batch, n)
     if route == PREFER_TREE and is_entire and shelf.tree.order:
         w.patience = TREE_PATIENCE
         n, coarsest = walk_tree(w, batch, n), DOUBLES

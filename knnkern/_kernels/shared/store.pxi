@@ -248,6 +248,13 @@ cdef class Store:
             other.shelf.codes, other.shelf.biases = NULL, NULL
         return other
 
+    def head(self, Py_ssize_t n_rows):
+        """A store of the first rows, which shares this one's codes."""
+        cdef Store other = self.copy(True)
+        other.rows = self.rows[:n_rows]
+        other.shelf.rows.n = len(other.rows)
+        return other
+
     def fill(self, cnp.ndarray source, int n_threads):
         """Copy `source` to the rows unless it is them. Check them, and pack any codes."""
         cdef Chore job = Chore(&self.shelf, describe(source), 0, 0, NULL)
