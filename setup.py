@@ -13,7 +13,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("knnkern/_kernels")
-AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]
+AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2"]
 AVX512 = [f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vnni", "vpopcntdq")]
 X86_LEVELS = {
     "avx2": (32, AVX2),

@@ -24,7 +24,7 @@ METRICS = [
 ]
 SCREENS = ["components", "tree", "narrow", "bytes", "shorts", "singles", "doubles"]
 ROUTES = ["auto", *SCREENS, "abreast", "direct", "split_rows"]
-ALWAYS_FIT = {"MIN_SCREENED_ROWS": 1, "MIN_QUERIES_TO_FIT": 0, "MIN_PAIRS_TO_FIT": 0}
+ALWAYS_FIT = {"MIN_SCREENED_ROWS": 1, "repay_fitting": lambda *_: True}
 
 
 def algorithm_for(route, metric):

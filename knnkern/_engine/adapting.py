@@ -19,7 +19,7 @@ def first_trial(segment: Segment) -> int:
     """The number of queries after which `faster_form` could first find one."""
     if not segment.store.is_checked:
         return sys.maxsize
-    fewest = max(2 * segment.planned_for + 1, codes.MIN_QUERIES_TO_FIT)
+    fewest = max(2 * segment.planned_for + 1, segment.store.fewest_to_screen)
     return min(fewest, components.fewest_queries(segment.rows))
 
 
@@ -33,7 +33,7 @@ def faster_form(segment: Segment, settings: Settings, request: Request, n_querie
         if tree or wants_codes(store, settings, n_queries, tree):
             store = store.copy(with_codes=True)
             is_first = n_queries == len(request.queries)  # and so may be the only search
-            if is_first and not tree and codes.packs_as_it_goes(rows, n_queries):
+            if is_first and not tree and codes.packs_as_it_goes(rows, n_queries, request.k or 1):
                 store.fit(rows)
                 return segment._replace(store=store)
             n_threads = costs.threads_for(costs.pack(*rows.shape), settings.n_threads)

@@ -81,7 +81,7 @@ def _built_segments(
             _segment(_unpacked_store(rows, metric, costs.EXPECTED_QUERIES), its_indices, n_queries)
             for rows, its_indices in _parts(source, indices, -(-source.nbytes // SLICE_BYTES))
         )
-    if only_k and not tree and codes.packs_as_it_goes(source, n_queries):
+    if only_k and not tree and codes.packs_as_it_goes(source, n_queries, only_k):
         return (_segment(_unpacked_store(source, metric, n_queries), indices, n_queries),)
     n_threads = costs.threads_for(costs.pack(*source.shape), settings.n_threads)
     rows = source
@@ -136,6 +136,6 @@ def _segment(store: Any, indices: int | NDArray[np.int64], n_queries: int) -> Se
 def _unpacked_store(rows: NDArray[Any], metric: Metric, n_queries: int) -> Any:
     """A store that reads nothing but a sample now; each search checks what it reads."""
     store = _kernels.active.Store(rows, metric.code, metric.p)
-    if codes.repay_fitting(rows, n_queries):
+    if codes.repay_fitting(store, n_queries):
         store.fit(rows, max(32, n_queries))  # the more queries, the more a good fit repays
     return store

@@ -6,16 +6,21 @@ from numpy.typing import NDArray
 
 from knnkern import _kernels
 from knnkern._engine import costs
+from knnkern._engine.memory import is_plain
 from knnkern._engine.metrics import Metric
 
 # Fewer rows are measured directly, which keeps `add` of a single row cheap.
 MIN_SCREENED_ROWS = 48
-# So are rows that fewer queries will see, or with fewer pairs of cells to compare in all.
-MIN_QUERIES_TO_FIT, MIN_PAIRS_TO_FIT = 3, 2**15
+# So are rows with fewer pairs of cells to compare in all.
+MIN_PAIRS_TO_FIT = 2**15
 # For fewer queries, a lone search packs as it goes.
 MIN_QUERIES_TO_KEEP_CODES = 192
 # But codes that fit the cache are cheap to keep, and then threads can share out the queries.
 MAX_CACHED_CELLS, MIN_QUERIES_TO_SHARE_CODES = 2**22, 12
+# Fewer cells are packed again sooner than they are kept.
+MIN_SHARED_CELLS = 2**14
+# Where columns are contiguous, reading one row costs as much as copying this many.
+COLUMN_READ_COST = 8
 # An index has a byte a cell for codes, so only a tiny one keeps 16 bits. Codes that are packed for
 # one search count as its scratch.
 MAX_KEPT_SHORTS, MAX_LENT_SHORTS = 2**15, 3 * 2**22
@@ -23,18 +28,23 @@ MAX_KEPT_SHORTS, MAX_LENT_SHORTS = 2**15, 3 * 2**22
 MAX_REFIT_CELLS = 2**27
 
 
-def repay_fitting(rows: NDArray[Any], n_queries: int) -> bool:
-    return n_queries >= MIN_QUERIES_TO_FIT and n_queries * rows.size >= MIN_PAIRS_TO_FIT
+def repay_fitting(store: Any, n_queries: int) -> bool:
+    return n_queries * store.rows.size >= MIN_PAIRS_TO_FIT and n_queries >= store.fewest_to_screen
 
 
 def repay_packing(store: Any, n_queries: int) -> bool:
-    rows = store.rows
-    return store.codes is None and len(rows) >= MIN_SCREENED_ROWS and repay_fitting(rows, n_queries)
+    is_bare = store.codes is None and len(store.rows) >= MIN_SCREENED_ROWS
+    return is_bare and repay_fitting(store, n_queries)
 
 
-def packs_as_it_goes(rows: NDArray[Any], n_queries: int) -> bool:
-    """Whether a lone search has too few queries to keep codes for."""
-    shared = rows.size <= MAX_CACHED_CELLS and n_queries >= MIN_QUERIES_TO_SHARE_CODES
+def packs_as_it_goes(rows: NDArray[Any], n_queries: int, k: int) -> bool:
+    """Whether a lone search has too few queries to keep codes for, or to copy scattered cells."""
+    if not is_plain(rows):
+        by_column = abs(rows.strides[0]) < abs(rows.strides[1])
+        if n_queries > 2 and n_queries * k * (COLUMN_READ_COST if by_column else 1) > len(rows):
+            return False
+    cached = MIN_SHARED_CELLS <= rows.size <= MAX_CACHED_CELLS
+    shared = cached and n_queries >= MIN_QUERIES_TO_SHARE_CODES
     return n_queries < MIN_QUERIES_TO_KEEP_CODES and not shared
 
 

@@ -11,7 +11,9 @@ static int cpu_features(void) {
     if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
           __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2")))
         return 0;
-    /* Older compilers have no name for this bit. */
+    /* Older compilers have no name for F16C's bit, nor for AVX-VNNI's. */
+    if (!(__get_cpuid(1, &a, &b, &c, &d) && (c >> 29 & 1)))
+        return 0;
     if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1))
         found |= HAS_AVX_VNNI;
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&

@@ -1,5 +1,5 @@
 """AVX-512 with VNNI and VPOPCNTDQ. portable.pyx says what each primitive does."""
-from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint64_t
 
 include "vectors.pxi"
 
@@ -57,6 +57,8 @@ cdef extern from "<immintrin.h>" nogil:
     vf32 _mm512_maskz_mov_ps(unsigned, vf32)
     vf64 _mm512_maskz_mov_pd(unsigned, vf64)
     vf64 _mm512_cvtps_pd(__m256)
+    vf32 _mm512_cvtph_ps(__m256i)
+    __m256i _mm256_loadu_si256(const __m256i*)
     __m256 _mm512_cvtpd_ps(vf64)
     __m128i _mm512_cvtepi32_epi8(__m512i)
     __m256i _mm512_cvtepi32_epi16(__m512i)
@@ -137,6 +139,9 @@ cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil
 
 cdef inline vf64 widen_u8(uint64_t word) noexcept nogil:
     return _mm512_cvtepi64_pd(_mm512_cvtepu8_epi64(_mm_cvtsi64_si128(word)))
+
+cdef inline vf32 widen_f16(const uint16_t* cells) noexcept nogil:
+    return _mm512_cvtph_ps(_mm256_loadu_si256(<const __m256i*>cells))
 
 cdef inline vf64 widen_f32(const float* cells) noexcept nogil:
     return _mm512_cvtps_pd(_mm256_loadu_ps(cells))

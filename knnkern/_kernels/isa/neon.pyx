@@ -1,5 +1,5 @@
 """NEON with the dot product extension. portable.pyx says what each primitive does."""
-from libc.stdint cimport int16_t, int32_t, uint64_t
+from libc.stdint cimport int16_t, int32_t, uint16_t, uint64_t
 
 include "vectors.pxi"
 
@@ -18,6 +18,8 @@ cdef extern from "<arm_neon.h>" nogil:
     ctypedef long long int16x4_t
     ctypedef long long uint8x16_t
     ctypedef long long uint32x4_t
+    ctypedef long long uint16x4_t
+    ctypedef long long float16x4_t
     ctypedef float float32x2_t
 
     vi32 splat_i32 "vdupq_n_s32"(int32_t)
@@ -62,6 +64,8 @@ cdef extern from "<arm_neon.h>" nogil:
     int32_t vaddvq_s32(vi32)
     uint64_t vaddvq_u64(vu64)
     vf64 vcvt_f64_f32(float32x2_t)
+    vf32 vcvt_f32_f16(float16x4_t)
+    uint16x4_t vld1_u16(const uint16_t*)
     float32x2_t vcvt_f32_f64(vf64)
     float32x2_t vld1_f32(const float*)
     vf32 vcvt_high_f32_f64(float32x2_t, vf64)
@@ -138,6 +142,9 @@ cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil
 
 cdef inline vf64 widen_u8(uint64_t word) noexcept nogil:
     return vsetq_lane_f64(word >> 8 & 255, splat_f64(word & 255), 1)
+
+cdef inline vf32 widen_f16(const uint16_t* cells) noexcept nogil:
+    return vcvt_f32_f16(<float16x4_t>vld1_u16(cells))
 
 cdef inline vf64 widen_f32(const float* cells) noexcept nogil:
     return vcvt_f64_f32(vld1_f32(cells))

@@ -36,6 +36,7 @@ class Store:
     tree_order: NDArray[np.int32]  # None until there is a tree
     is_checked: bool
     is_fitted: bool
+    fewest_to_screen: int
     code_size: int
     can_sharpen: bool
     uses_codes: bool

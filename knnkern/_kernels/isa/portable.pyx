@@ -148,6 +148,13 @@ cdef inline void store_low_shorts(char* out, vf32 a) noexcept nogil:
     (<uint16_t*>out)[0] = <uint16_t>(<int32_t*>&a)[0]
 
 
+cdef inline vf32 widen_f16(const uint16_t* cells) noexcept nogil:
+    # Moved into a float32's fields, a half is short of its value by the two biases' difference.
+    cdef uint32_t half = cells[0], size = half & 0x7FFF
+    cdef uint32_t bits = (half - size) << 16 | size << 13 | (0x7F800000 if size >= 0x7C00 else 0)
+    return (<float*>&bits)[0] * <float>(2.0**112)
+
+
 # Loads. The `first` forms read only `n` cells and pad with 0; `first_singles` never fills a vector.
 cdef inline vf64 widen_f32(const float* cells) noexcept nogil: return cells[0]
 cdef inline vf64 first_f32(const float* cells, int n) noexcept nogil: return cells[0] if n else 0

@@ -1,5 +1,5 @@
 # What the 256-bit x86 levels share: everything but the dot products.
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, uint16_t, uint64_t
 
 include "vectors.pxi"
 
@@ -58,6 +58,8 @@ cdef extern from "<immintrin.h>" nogil:
     vf64 _mm256_unpacklo_pd(vf64, vf64)
     vf64 _mm256_unpackhi_pd(vf64, vf64)
     vf64 _mm256_cvtps_pd(__m128)
+    vf32 _mm256_cvtph_ps(__m128i)
+    __m128i _mm_loadu_si128(const __m128i*)
     __m128 _mm256_cvtpd_ps(vf64)
     vf32 _mm256_set_m128(__m128, __m128)
     __m256i _mm256_permutevar8x32_epi32(__m256i, __m256i)
@@ -138,6 +140,9 @@ cdef inline void interleave(vi32 a, vi32 b, vi32* out, bint wide) noexcept nogil
 
 cdef inline vf64 widen_u8(uint64_t word) noexcept nogil:
     return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(<int>word)))
+
+cdef inline vf32 widen_f16(const uint16_t* cells) noexcept nogil:
+    return _mm256_cvtph_ps(_mm_loadu_si128(<const __m128i*>cells))
 
 cdef inline vf64 widen_f32(const float* cells) noexcept nogil:
     return _mm256_cvtps_pd(_mm_loadu_ps(cells))

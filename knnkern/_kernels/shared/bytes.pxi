@@ -6,7 +6,6 @@ cdef enum Norm:
     SQUARES, ABSOLUTES, LARGEST, PRODUCTS, UNEQUAL, BITS, OWN_SQUARES, OWN_CELLS, POWERS
 
 cdef enum:
-    VECTOR_SIZE = 8 * WIDE_LANES
     BYTES_PER_SUM = 16384  # this many products of bytes fit in 32 bits
 
 cdef uint64_t TOP_BITS = 0x8080808080808080ULL

@@ -56,23 +56,41 @@ cdef void transpose_as(
         transpose_first(rows, stride, size // 4, n_words, out)
 
 
-cdef inline void copy_squares(
-    words* kind, const Rows* rows, const char* corner, Py_ssize_t n, char* out
+cdef inline vi32 gather_words(
+    const char* cells, Py_ssize_t column_stride, int itemsize, int row
 ) noexcept nogil:
-    """For contiguous columns, and no fewer rows or columns than a vector has lanes."""
-    cdef int i, size = LANES if words is vi32 else WIDE_LANES
-    cdef Py_ssize_t across, down, row, j, width = rows.n_features, itemsize = sizeof(words) // size
-    cdef Py_ssize_t column_stride = rows.column_stride
+    """From a vector of each of a word's columns: that word of every few rows, from `row` on."""
+    cdef vu32 word = <vu32>splat_i32(0), mask = <vu32>splat_i32(<int32_t>first_lanes(8 * itemsize))
+    cdef int i, bits = 8 * itemsize
+    for i in range(4 // itemsize):
+        word |= ((<const vu32*>(cells + i * column_stride))[0] >> row * bits & mask) << i * bits
+    return <vi32>word
+
+
+cdef inline void copy_squares(
+    words* kind, int itemsize, const Rows* rows, const char* corner, Py_ssize_t n, char* out
+) noexcept nogil:
+    """For contiguous columns, and no fewer rows or columns than a vector has cells."""
+    cdef int i, turn, size = LANES if words is vi32 else WIDE_LANES
+    cdef int side = sizeof(words) // itemsize, per_word = side // size
+    cdef Py_ssize_t across, down, row, j, width = rows.n_features, stride = rows.column_stride
+    cdef const char* cells
     cdef words[LANES] square
-    for across in range((width + size - 1) // size):
-        for down in range((n + size - 1) // size):
+    for across in range((width + side - 1) // side):
+        for down in range((n + side - 1) // side):
             # The last square overlaps the one before.
-            j, row = min(across * size, width - size), min(down * size, n - size)
-            for i in range(size):
-                square[i] = (<const words*>(corner + (j + i) * column_stride + row * itemsize))[0]
-            transpose_square(&square[0])
-            for i in range(size):
-                (<words*>(out + ((row + i) * width + j) * itemsize))[0] = square[i]
+            j, row = min(across * side, width - side), min(down * side, n - side)
+            for turn in range(per_word):
+                for i in range(size):
+                    cells = corner + (j + i * per_word) * stride + row * itemsize
+                    if words is vi32:
+                        square[i] = gather_words(cells, stride, itemsize, turn)
+                    else:
+                        square[i] = (<const words*>cells)[0]
+                transpose_square(&square[0])
+                for i in range(size):
+                    cells = out + ((row + i * per_word + turn) * width + j) * itemsize
+                    (<words*>cells)[0] = square[i]
 
 
 cdef inline void copy_cells(
@@ -80,10 +98,20 @@ cdef inline void copy_cells(
 ) noexcept nogil:
     cdef Py_ssize_t i, j, width = rows.n_features
     cdef Py_ssize_t down = rows.row_stride, across = rows.column_stride
-    if max(down, -down) < max(across, -across) or width < 8:
+    cdef int size = sizeof(unsigned_cell)
+    if down == size and min(n, width) * size >= VECTOR_SIZE:
+        if unsigned_cell is uint64_t:
+            copy_squares(<vu64*>NULL, size, rows, corner, n, <char*>out)
+        else:
+            copy_squares(<vi32*>NULL, size, rows, corner, n, <char*>out)
+    elif max(down, -down) < max(across, -across) or width < 8:
         for j in range(width):
             for i in range(n):
                 out[i * width + j] = (<const unsigned_cell*>(corner + i * down + j * across))[0]
+    elif across == 2 * size:  # a constant step vectorises, and this is the commonest
+        for i in range(n):
+            for j in range(width):
+                out[i * width + j] = (<const unsigned_cell*>(corner + i * down))[2 * j]
     else:
         for i in range(n):
             for j in range(width):
@@ -104,10 +132,6 @@ cdef void copy_rows(const Rows* rows, Py_ssize_t first, Py_ssize_t stop, char* o
         elif rows.plain and row_bytes >= 16:
             for i in range(n):
                 memcpy(out + i * row_bytes, row_at(rows, first + i), row_bytes)
-        elif rows.row_stride == size == 4 and min(n, rows.n_features) >= LANES:
-            copy_squares(<vi32*>NULL, rows, corner, n, out)
-        elif rows.row_stride == size == 8 and min(n, rows.n_features) >= WIDE_LANES:
-            copy_squares(<vu64*>NULL, rows, corner, n, out)
         elif size == 1:
             copy_cells(rows, corner, n, <uint8_t*>out)
         elif size == 2:
@@ -173,6 +197,14 @@ cdef inline bint narrow_to_bytes(const cell* cells, Py_ssize_t n, uint8_t* out) 
     return at_most_f32(changes, 0) == EVERY_LANE and at_most_f64(wide_changes, 0) == EVERY_WIDE_LANE
 
 
+cdef inline bint truncate_to_bytes(const int64_t* cells, Py_ssize_t n, uint8_t* out) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef int64_t bits = 0
+    for j in range(n):
+        out[j], bits = <uint8_t>cells[j], bits | cells[j]
+    return bits >> 8 == 0
+
+
 cdef bint narrow_run(
     const Rows* rows, const char* cells, Py_ssize_t n, uint8_t* out
 ) noexcept nogil:
@@ -187,6 +219,8 @@ cdef bint narrow_run(
             lossless = narrow_to_bytes(<const float*>cells, length, out)
         elif rows.dtype == F64:
             lossless = narrow_to_bytes(<const double*>cells, length, out)
+        elif rows.dtype == I64:
+            lossless = truncate_to_bytes(<const int64_t*>cells, length, out)
         else:
             widen(rows.dtype, cells, length, 1, &wide[0])
             lossless = narrow_to_bytes(&wide[0], length, out)

@@ -2,6 +2,8 @@
 # measured again.
 
 cdef double[4] SMALLEST_SAFE_SUM = [0, 0, 1e-25, 1e-280], LARGEST_SAFE_SUM = [0, 0, 1e25, 1e280]
+# A sum of powers that is this large for each column has lost too little to underflow to matter.
+cdef double[4] SMALLEST_SAFE_TERM = [0, 0, 2.0**-106, 2.0**-940]
 
 cdef struct Doubts:  # about a panel's rows, a bit for each
     uint64_t unsafe  # too long or too short for an angular metric's tile
@@ -13,6 +15,7 @@ cdef struct Filler:
     Screen screen
     Rows queries, rows, out
     Py_ssize_t aimed_at  # the query in the ruler, or -1
+    bint may_write_panels  # as far as the screen and the coded queries go
     Seat* seat
     Buffer* buffers  # the seat's
 
@@ -183,7 +186,7 @@ cdef inline int finish_floats(
     cdef floats* out = <floats*>entry_at(f, query, first) if direct else scores
     cdef floats score
     if metric == EUCLIDEAN or metric == SQEUCLIDEAN or metric == MINKOWSKI:
-        smallest = SMALLEST_SAFE_SUM[<int>f.screen.precision]
+        smallest = SMALLEST_SAFE_TERM[<int>f.screen.precision] * f.ruler.n_features
     for i in range(TILE_STRIPS):
         score = scores[i]
         if metric == INNER_PRODUCT:
@@ -228,33 +231,66 @@ cdef inline int finish_panel(
     return finish_floats(f, <vf32*>scores, query, first, n, doubts)
 
 
-cdef inline void write_angles_as(
-    floats* kind, const Filler* f, Metric metric, char** lines, Py_ssize_t n_panels
+cdef inline bint is_tame(const floats* cells, Py_ssize_t n_vectors) noexcept nogil:
+    """Whether each cell is 0, or so ordinary that `finish_floats` would doubt no score of one
+    stretch but a true 0. Both then give the same entries, which keeps a matrix symmetric."""
+    cdef double largest = 2.0**26 if floats is vf32 else 2.0**400
+    cdef unsigned tame = EVERY_LANE if floats is vf32 else EVERY_WIDE_LANE, every = tame
+    cdef floats size
+    cdef Py_ssize_t i
+    for i in range(n_vectors):
+        size = magnitude(cells[i])
+        tame &= at_most_float(size, largest)
+        tame &= at_most_float(size, 0) | ~at_most_float(size, 1 / largest)
+    return tame == every
+
+
+cdef bint raises_no_doubts(const Filler* f, const char* codes, Py_ssize_t size) noexcept nogil:
+    """Whether the scores of these codes, which fill whole vectors, need no look."""
+    if is_angular(f.ruler.metric) or f.ruler.metric == HAMMING:
+        return True  # the vectors' lengths raise every doubt
+    if f.screen.precision == SINGLES:
+        return is_tame(<const vf32*>codes, size // sizeof(vf32))
+    return is_tame(<const vf64*>codes, size // sizeof(vf64))
+
+
+cdef inline void write_panels_as(
+    floats* kind, const Filler* f, Metric metric, Norm norm, char** lines, Py_ssize_t n_panels
 ) noexcept nogil:
     cdef floats sums[TILE_QUERIES * TILE_STRIPS]
-    cdef Py_ssize_t panel, q, i, strip_bytes = f.screen.strip_bytes
+    cdef Py_ssize_t panel, q, i, strip_bytes = f.screen.strip_bytes, width = f.ruler.n_features
     for panel in range(n_panels):
         accumulate(
-            sums, &f.tile, f.tile.strips + panel * TILE_STRIPS * strip_bytes, strip_bytes,
-            SQUARES if metric == COSINE else PRODUCTS, NO_DOT, TILE_QUERIES, TILE_STRIPS,
+            sums, &f.tile, f.tile.strips + panel * TILE_STRIPS * strip_bytes, strip_bytes, norm,
+            NO_DOT, TILE_QUERIES, TILE_STRIPS,
         )
         for q in range(TILE_QUERIES):
             for i in range(TILE_STRIPS):
                 (<floats*>lines[q])[panel * TILE_STRIPS + i] = finish_lanes(
-                    metric, sums[q * TILE_STRIPS + i], 0
+                    metric, sums[q * TILE_STRIPS + i], width
                 )
 
 
-cdef void write_angles(
+cdef void write_panels(
     floats* kind, const Filler* f, Py_ssize_t query, int n, Py_ssize_t first, Py_ssize_t n_panels
 ) noexcept nogil:
-    """Write whole panels for the tile's n queries straight from its registers. These two metrics
-    need no look at the scores, since the vectors' lengths raise every doubt."""
+    """Write whole panels for the tile's n queries straight from its registers."""
     cdef char* lines[TILE_QUERIES]
+    cdef Metric metric = f.ruler.metric
     cdef int slot
     for slot in range(TILE_QUERIES):
         lines[slot] = entry_at(f, query + min(slot, n - 1), first)
-    if f.ruler.metric == COSINE:
-        write_angles_as(kind, f, COSINE, lines, n_panels)
+    if metric == EUCLIDEAN:
+        write_panels_as(kind, f, EUCLIDEAN, SQUARES, lines, n_panels)
+    elif metric == SQEUCLIDEAN:
+        write_panels_as(kind, f, SQEUCLIDEAN, SQUARES, lines, n_panels)
+    elif metric == MANHATTAN:
+        write_panels_as(kind, f, MANHATTAN, ABSOLUTES, lines, n_panels)
+    elif metric == CHEBYSHEV:
+        write_panels_as(kind, f, CHEBYSHEV, LARGEST, lines, n_panels)
+    elif metric == COSINE:
+        write_panels_as(kind, f, COSINE, SQUARES, lines, n_panels)
+    elif metric == INNER_PRODUCT:
+        write_panels_as(kind, f, INNER_PRODUCT, PRODUCTS, lines, n_panels)
     else:
-        write_angles_as(kind, f, INNER_PRODUCT, lines, n_panels)
+        write_panels_as(kind, f, HAMMING, UNEQUAL, lines, n_panels)

@@ -20,7 +20,7 @@ cdef enum:
 
 cdef struct Block:  # of packed rows
     Py_ssize_t first, n_rows, n_panels
-    Py_ssize_t n_direct  # the leading panels, that go to `write_angles`
+    Py_ssize_t n_direct  # the leading panels, that go to `write_panels`
     const char* strips
     const double* lengths
     double* sums
@@ -40,9 +40,9 @@ cdef inline int fill_group(
     cdef Doubts[TILE_QUERIES] own
     cdef double* sums
     if block.n_direct and s.precision == SINGLES:
-        write_angles(<vf32*>NULL, f, query, n, block.first, block.n_direct)
+        write_panels(<vf32*>NULL, f, query, n, block.first, block.n_direct)
     elif block.n_direct:
-        write_angles(<vf64*>NULL, f, query, n, block.first, block.n_direct)
+        write_panels(<vf64*>NULL, f, query, n, block.first, block.n_direct)
     for slot in range(n if is_last else 0):
         own[slot] = doubt_query(f, query + slot, probes[slot].stats.squares)
         for panel in range(block.n_direct if block.any_doubts | own[slot].unsafe else 0):
@@ -104,9 +104,9 @@ cdef int fill_block(
     block.sums = <double*>reserve(
         &f.buffers[SUM_BUFFER], (WAITING_QUERIES * block.width + PANEL_ROWS) * sizeof(double)
     )
-    if is_angular(f.ruler.metric) and not block.width and f.out.itemsize == 1 << <int>s.precision:
-        block.n_direct = n_rows // s.panel_rows
     pack(s, &f.ruler, &f.rows, first, NULL, n_rows, strips, NULL, lengths, f.buffers)
+    if f.may_write_panels and raises_no_doubts(f, strips, packed_bytes(s, n_rows)):
+        block.n_direct = n_rows // s.panel_rows
     for panel in range(block.n_panels):
         row = panel * s.panel_rows
         block.doubts[panel] = doubt_rows(f, first + row, n_rows - row, lengths + row)
@@ -137,6 +137,9 @@ cdef int encode_lines(Filler* f, Py_ssize_t start, Py_ssize_t n, Probe* probes) 
         )
         for i in range(group.n_rows):
             probes[done].stats.squares = group.squares[i]
+            f.may_write_panels = f.may_write_panels and raises_no_doubts(
+                f, probes[done].code, round_up(s.n_words, s.lanes) * s.word_bytes
+            )
             if s.precision == BYTES:
                 sign_bytes(s, probes[done].code, &probes[done].stats)
             done += 1
@@ -173,6 +176,9 @@ cdef int fill_by_tiles(
     cdef char* codes = <char*>reserve(&f.buffers[CODE_BUFFER], batch * code_bytes)
     while start < stop:
         n = min(batch, stop - start)
+        f.may_write_panels = (
+            s.n_words <= stretch and s.norm != POWERS and f.out.itemsize == 1 << <int>precision
+        )
         for i in range(n):
             probes[i].code = codes + i * code_bytes
         for i in range((n + run - 1) // run):
@@ -232,7 +238,7 @@ cdef int fill_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* se
     prepare_ruler(&f.ruler, job.metric, job.p, width, &f.buffers[RULER_BUFFER])
     if (
         (job.metric == MINKOWSKI and not (job.p > 1 and is_quick(job.p)))
-        or job.queries.n < QUERIES_TO_PACK
+        or job.queries.n < queries_to_pack(&job.rows, job.metric)
         or width * PANEL_ROWS * sizeof(float) > MATRIX_BYTES
     ):
         return fill_directly(&f, start, stop, first, last)

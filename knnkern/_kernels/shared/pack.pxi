@@ -1,6 +1,20 @@
 # Packing codes in strips with one row a SIMD lane: the first word of each of the strip's rows,
 # then the second of each, and so on. TILE_STRIPS strips make a panel.
 
+cdef enum:
+    # Packing a row costs about as much as measuring it for this many queries.
+    QUERIES_TO_PACK = 3
+    # Many rows as short as this are packed for one query fewer, and under cosine for two.
+    MAX_QUICK_COLUMNS = 16
+    MIN_QUICK_ROWS = 8192
+
+
+cdef inline int queries_to_pack(const Rows* rows, Metric metric) noexcept nogil:
+    if LANES > 1 and rows.n_features <= MAX_QUICK_COLUMNS and rows.n >= MIN_QUICK_ROWS:
+        return QUERIES_TO_PACK - 1 - (metric == COSINE and rows.n_features <= N_SUMS)
+    return QUERIES_TO_PACK
+
+
 cdef void tally_strip(
     const Screen* s, const vi32* strip, int32_t* biases, double* lengths
 ) noexcept nogil:

@@ -114,13 +114,21 @@ cdef inline void prefetch_row(const Rows* rows, Py_ssize_t row) noexcept nogil:
         prefetch(row_at(rows, row) + size - 1)
 
 
+cdef inline double widen_i64(int64_t whole) noexcept nogil:
+    """As a cast, which AVX2 cannot vectorise. Each half becomes the low bits of a float64."""
+    cdef Bits64 high, low
+    high.whole = <int64_t>(<uint64_t>whole >> 32) ^ 0x4530000080000000LL
+    low.whole = whole & 0xFFFFFFFFLL | 0x4330000000000000LL
+    return high.real - (2.0**84 + 2.0**63 + 2.0**52) + low.real
+
+
 cdef inline void widen_as(
     const number* cells, Py_ssize_t n, Py_ssize_t step, cell* out
 ) noexcept nogil:
     cdef Py_ssize_t j
     if step == 1:  # this one vectorises
         for j in range(n):
-            out[j] = <cell>cells[j]
+            out[j] = <cell>widen_i64(<int64_t>cells[j]) if number is int64_t else <cell>cells[j]
     else:
         for j in range(n):
             out[j] = <cell>cells[j * step]
@@ -129,15 +137,22 @@ cdef inline void widen_as(
 cdef inline void widen_halves(
     const uint16_t* cells, Py_ssize_t n, Py_ssize_t step, cell* out
 ) noexcept nogil:
-    # Moved into a float32's fields, a half is short of its value by the two biases' difference.
-    cdef Py_ssize_t j
-    cdef Bits32 bits
-    cdef uint32_t half, size
-    for j in range(n):
-        half = cells[j * step]
-        size = half & 0x7FFF
-        bits.whole = (half - size) << 16 | size << 13 | (0x7F800000 if size >= 0x7C00 else 0)
-        out[j] = bits.real * <float>(2.0**112)
+    cdef Py_ssize_t i, j = 0
+    cdef uint16_t[LANES] some
+    cdef vf32 singles
+    while j < n:
+        if step == 1 and n >= LANES:
+            j = min(j, n - LANES)  # the last vector overlaps the one before
+            singles = widen_f16(cells + j)
+            for i in range(LANES):
+                out[j + i] = (<float*>&singles)[i]
+        else:
+            for i in range(LANES):
+                some[i] = cells[min(j + i, n - 1) * step]
+            singles = widen_f16(some)
+            for i in range(min(n - j, <Py_ssize_t>LANES)):
+                out[j + i] = (<float*>&singles)[i]
+        j += LANES
 
 
 cdef void widen(
@@ -159,8 +174,6 @@ cdef void widen(
         widen_as(<const int32_t*>cells, n, step, out)
     elif dtype == I64:
         widen_as(<const int64_t*>cells, n, step, out)
-    elif dtype == F16 and step == 1:
-        widen_halves(<const uint16_t*>cells, n, 1, out)
     elif dtype == F16:
         widen_halves(<const uint16_t*>cells, n, step, out)
     elif dtype == F32:

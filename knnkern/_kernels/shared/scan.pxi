@@ -56,8 +56,10 @@ cdef int scan_rows(
             sweep_stretch(w, batch, n_queries, &stretch)
         n_queries = move_to_front(batch, n_queries, False)
     w.rows_seen = stop - start
-    if are_shared(w, batch, n_queries, stop - start):
-        verify_together(w, batch, n_queries, start, stop)
+    n_wanted = w.k
+    while are_shared(w, batch, n_queries, stop - start, n_wanted):
+        verify_together(w, batch, n_queries, start, stop, n_wanted)
+        n_wanted = next_round(n_wanted)
     for i in range(n_queries):
         drain(w, batch[i])
     return 0

@@ -2,8 +2,6 @@
 
 cdef enum:
     BATCH_BYTES = 24 << 20  # for a batch's codes, candidates and neighbours
-    # Packing a row costs about as much as measuring it for this many queries.
-    QUERIES_TO_PACK = 3
 
 # As `patience_before`, where much has to be set up anew for the next screen.
 cdef double TREE_PATIENCE = 1 / 24.0, COMPONENT_PATIENCE = 1 / 4.0, ENDLESS_PATIENCE = 2
@@ -37,7 +35,7 @@ cdef Py_ssize_t scan_screens(
     cdef const Shelf* shelf = w.segment.shelf
     cdef Codes kept = Codes(shelf.codes, shelf.biases, NULL, 0)
     cdef const Codes* codes
-    cdef int precision, finer, finest = DOUBLES
+    cdef int precision, fewest, finer, finest = DOUBLES
     cdef bint forced = route >= ONLY_NARROW
     cdef Py_ssize_t n_left
     cdef Screen s
@@ -48,7 +46,8 @@ cdef Py_ssize_t scan_screens(
         codes = NULL
         if precision == <int>shelf.coarsest and shelf.codes and not (selective and n >= 32):
             codes = &kept
-        if not (n and offers(shelf, precision) and (codes or forced or n >= QUERIES_TO_PACK)):
+        fewest = 1 if codes or forced else queries_to_pack(&shelf.rows, shelf.metric)
+        if n < fewest or not offers(shelf, precision):
             continue
         s = shelf.screens[precision]
         s.narrow = narrowing_pays(&s, stop - start, w.k)

@@ -202,6 +202,11 @@ cdef class Store:
         return self.shelf.fitted
 
     @property
+    def fewest_to_screen(self):
+        """For fewer queries, a scan would not pack the rows."""
+        return queries_to_pack(&self.shelf.rows, self.shelf.metric)
+
+    @property
     def code_size(self):
         """The bytes in a cell's code, for the screen that a scan starts with."""
         return 1 << <int>self.shelf.coarsest

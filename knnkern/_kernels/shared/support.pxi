@@ -3,6 +3,7 @@
 cdef enum:
     # Estimated nanoseconds of work between two looks at the clock.
     WORK_BETWEEN_LOOKS = 200000
+    VECTOR_SIZE = 8 * WIDE_LANES
     EVERY_LANE = (1 << LANES) - 1
     EVERY_WIDE_LANE = (1 << WIDE_LANES) - 1
     READ_AHEAD_BYTES = 4096  # the hardware stops at each page's end

@@ -32,16 +32,17 @@ cdef inline Py_ssize_t largest_party(Py_ssize_t n_features) noexcept nogil:
 
 
 cdef bint are_shared(
-    const Worker* w, Query** batch, Py_ssize_t n_queries, Py_ssize_t n_rows
+    const Worker* w, Query** batch, Py_ssize_t n_queries, Py_ssize_t n_rows, Py_ssize_t n_each
 ) noexcept nogil:
+    """Whether to verify together the next `n_each` candidates of each query."""
     cdef const Rows* rows = &w.segment.shelf.rows
     cdef Metric metric = w.ruler.metric
-    cdef bint has_sum = metric <= MANHATTAN or metric == INNER_PRODUCT
+    cdef bint has_sum = metric <= CHEBYSHEV or metric == INNER_PRODUCT
     cdef Py_ssize_t i, n_wanted = 0, size = min(n_queries, largest_party(rows.n_features))
     if not (w.in_order and size > 1 and (metric == COSINE or (has_sum and rows.dtype != U8))):
         return False
     for i in range(n_queries):
-        n_wanted += min(w.k, batch[i].count)
+        n_wanted += min(n_each, batch[i].count)
     cdef double share = <double>n_wanted * (COSINE_WEIGHT if metric == COSINE else 1)
     share /= <double>n_rows * n_queries
     return share * size >= MIN_QUERIES_A_ROW and share * BAND_ROWS >= max(
@@ -151,19 +152,24 @@ cdef inline void add_chunks(
 cdef void sum_pairs(const Ruler* ruler, const Party* party, Py_ssize_t n_rows) noexcept nogil:
     if ruler.metric == MANHATTAN:
         add_chunks(ABSOLUTES, party, n_rows, ruler.n_features)
+    elif ruler.metric == CHEBYSHEV:
+        add_chunks(LARGEST, party, n_rows, ruler.n_features)
     elif ruler.metric == INNER_PRODUCT:
         add_chunks(PRODUCTS, party, n_rows, ruler.n_features)
     else:
         add_chunks(SQUARES, party, n_rows, ruler.n_features)
 
 
-cdef void fold_all(vf64* sums, Py_ssize_t n_rows) noexcept nogil:
+cdef void fold_all(Metric metric, vf64* sums, Py_ssize_t n_rows) noexcept nogil:
     """Replace the rows' partial sums by their totals, side by side."""
     cdef vf64[N_SUMS] group
     cdef Py_ssize_t i
     for i in range((n_rows + WIDE_LANES - 1) // WIDE_LANES):
         memcpy(group, sums + i * N_SUMS, sizeof(group))
-        sums[i] = fold(ABSOLUTES, group, WIDE_LANES)
+        if metric == CHEBYSHEV:
+            sums[i] = fold(LARGEST, group, WIDE_LANES)
+        else:
+            sums[i] = fold(ABSOLUTES, group, WIDE_LANES)
 
 
 cdef int offer_band(Worker* w, const Party* party, Py_ssize_t first) except -1 nogil:
@@ -209,15 +215,16 @@ cdef int verify_band(Worker* w, Party* party, Py_ssize_t first, Py_ssize_t n_row
     cdef Py_ssize_t size = (n_pairs + WIDE_LANES) * N_SUMS * sizeof(double)
     party.sums = <vf64*>memset(reserve(&w.buffers[REPEAT_BUFFER], size), 0, size)
     sum_pairs(&w.ruler, party, n_rows)
-    fold_all(party.sums, n_pairs)
+    fold_all(w.ruler.metric, party.sums, n_pairs)
     offer_band(w, party, first)
     return spend(w.seat, measuring_time(&w.ruler, n_pairs + n_rows))
 
 
 cdef int verify_together(
-    Worker* w, Query** batch, Py_ssize_t n_queries, Py_ssize_t start, Py_ssize_t stop
+    Worker* w, Query** batch, Py_ssize_t n_queries, Py_ssize_t start, Py_ssize_t stop,
+    Py_ssize_t n_each,
 ) except -1 nogil:
-    """The first round of `drain`, for all the queries. Their candidates are in the rows' order."""
+    """One round of `drain`, for all the queries. Their candidates are in the rows' order."""
     cdef Py_ssize_t i, row, n, most = largest_party(w.ruler.n_features)
     cdef Py_ssize_t row_bytes = round_up(w.ruler.n_features, CHUNK_COLUMNS) * sizeof(double)
     cdef int32_t[MAX_BATCH] members
@@ -229,7 +236,7 @@ cdef int verify_together(
         party.queries, party.size = batch, round_up(n_queries, n) // n
         for i in range(party.size):
             q, members[i] = batch[i], <int32_t>batch[i].row
-            n = choose_up_to(w, q, choose_pivot(w, q, w.k))
+            n = choose_up_to(w, q, choose_pivot(w, q, n_each))
             memcpy(q.rows + q.count, w.chosen, n * sizeof(int32_t))
             q.next_aside, q.end_aside = q.count, q.count + n
         party.query_chunks = <vf64*>reserve(&w.buffers[SUM_BUFFER], party.size * row_bytes)

@@ -131,6 +131,10 @@ cdef inline int32_t choose_pivot(const Worker* w, Query* q, Py_ssize_t n_wanted)
     return wider if count_up_to(q.keys, q.count, wider) <= n_wanted + n_free else pivot
 
 
+cdef inline Py_ssize_t next_round(Py_ssize_t n_wanted) noexcept nogil:
+    return max(6 * min(n_wanted, UNLIMITED), 32)
+
+
 cdef int drain(Worker* w, Query* q) except -1 nogil:
     """Verify every candidate that is not ruled out on the way."""
     cdef Py_ssize_t n_wanted = w.k
@@ -138,7 +142,7 @@ cdef int drain(Worker* w, Query* q) except -1 nogil:
         verify_up_to(w, q, choose_pivot(w, q, n_wanted))
         if give_up_if_hopeless(w, q, q.count):
             break
-        n_wanted = max(6 * n_wanted, 32)
+        n_wanted = next_round(n_wanted)
     return 0
 
 
