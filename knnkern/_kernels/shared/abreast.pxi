@@ -93,7 +93,7 @@ cdef int code_rows(Worker* w, Ranking* ranking) except -1 nogil:
     ranking.place_mask = 1
     while ranking.place_mask < n + TILE_QUERIES:
         ranking.place_mask = 2 * ranking.place_mask + 1
-    ranking.exact_below = 0
+    ranking.exact_below = INT32_MIN
     if rows.dtype == U8 and not is_angular(w.ruler.metric):
         unit = w.screen.scale ** (2 if w.screen.norm == SQUARES else 1)
         ranking.exact_below = key_of(SINGLES, unit * 2.0**23 / (ranking.place_mask + 1))
