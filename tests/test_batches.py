@@ -5,9 +5,11 @@ import pytest
 
 import knnkern
 from knnkern import _kernels
-from knnkern._engine import planning
+from knnkern._engine import codes, planning, sharpening
 from tests import hostile, oracle
 from tests.routes import assert_same, forced
+
+ANGULAR = ["cosine", "inner_product"]
 
 
 def assert_right(index, queries, data, k, metric):
@@ -29,7 +31,7 @@ def test_a_small_first_segment_does_not_send_a_large_one_abreast():
     assert chosen.route == _kernels.active.Route.PREFER_SCAN
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", "cosine"])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", *ANGULAR])
 @pytest.mark.parametrize("kind", ["normal", "near_ties", "last_bits", "repeats", "sparse"])
 @pytest.mark.parametrize(("n_rows", "k"), [(5, 5), (61, 1), (300, 7), (4096, 64)])
 def test_abreast(isa, n_rows, k, kind, metric):
@@ -49,7 +51,14 @@ def test_abreast_breaks_ties_of_bytes_only_where_keys_are_exact(isa, far, shift,
         assert_right(knnkern.Index(data, metric, algorithm="brute"), queries, data, 9, metric)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
+def test_abreast_trusts_no_product_with_a_query_of_bytes(isa):
+    data = 1 + 1e-9 * np.random.default_rng(2).random((300, 3))
+    with forced("abreast"):
+        index = knnkern.Index(data, "inner_product")
+        assert_right(index, np.eye(3, dtype=np.uint8), data, 2, "inner_product")
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", *ANGULAR])
 @pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8"])
 @pytest.mark.parametrize("n_features", [70, 127, 129])
 def test_verifying_together(isa, n_features, dtype, metric):
@@ -61,6 +70,16 @@ def test_verifying_together(isa, n_features, dtype, metric):
         queries[7] *= 1e-200
     index = knnkern.Index(np.asfortranarray(data), metric, algorithm="brute", n_threads=1)
     assert_right(index, queries, data, 100, metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "chebyshev", "cosine"])
+def test_verifying_together_for_a_second_round(isa, metric):
+    """Bytes hardly part these rows, so most are left after the first k."""
+    data, queries = hostile.make(3, "normal", (200, 130), 60)
+    data[:, 0] += 300 * (np.arange(200) < 5)
+    with forced("bytes"):
+        index = knnkern.Index(data, metric, n_threads=1)
+        assert_right(index, queries, data, 40, metric)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
@@ -99,18 +118,62 @@ def test_a_query_that_gave_up_stays_so(isa, n_copies, metric):
         assert_same(second.search_radius(queries, radii), oracle.within(matrix, radii))
 
 
-def test_16_bit_codes_are_lent_for_a_large_k_and_not_kept(monkeypatch):
-    data, queries = hostile.make(5, "normal", (600, 100), 200)
-    index, planned, code_sizes = knnkern.Index(data), planning.plan, []
+@pytest.fixture
+def code_sizes(monkeypatch):
+    """Of a cell, for each search that has been planned."""
+    planned, sizes = planning.plan, []
 
     def plan(segments, *others):
-        code_sizes.append(segments[0].store.code_size)
+        sizes.append(segments[0].store.code_size)
         return planned(segments, *others)
 
     monkeypatch.setattr(planning, "plan", plan)
+    return sizes
+
+
+def test_16_bit_codes_are_lent_for_a_large_k_and_not_kept(code_sizes):
+    data, queries = hostile.make(5, "normal", (600, 100), 200)
+    index = knnkern.Index(data)
     for k in 1, 200, 2:
         assert_right(index, queries, data, k, "euclidean")
     assert code_sizes == [1, 2, 1]
+
+
+@pytest.mark.parametrize("room", [0, 2**22])
+@pytest.mark.parametrize(("spread", "size"), [(1, 1), (0.01, 2)])
+def test_a_trial_finds_the_clusters_that_bytes_cannot_part(
+    isa, monkeypatch, code_sizes, spread, size, room
+):
+    """Without room for all the 16-bit codes, they are packed as the search goes."""
+    monkeypatch.setattr(codes, "MAX_LENT_SHORTS", room)
+    monkeypatch.setattr(sharpening, "TRIAL_CELLS", 2**17)
+    rng = np.random.default_rng(5)
+    rows = rng.normal(size=(8, 24))[rng.integers(8, size=20_300)]
+    data, queries = np.split(rows + spread * rng.normal(size=rows.shape), [20_000])
+    index, matrix = knnkern.Index(data, algorithm="brute"), oracle.distances(queries[::30], data)
+    found = index.search(queries, 3)
+    assert_same([part[::30] for part in found], oracle.nearest(matrix, 3))
+    within = index.search_radius(queries, found[0][:, -1])
+    assert_same(within[:2], [part.ravel() for part in found])
+    assert code_sizes[0] == size
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_long_lines_within_a_radius(isa, n_threads):
+    """These keep the memory that they grew in, between short ones that do not."""
+    data, queries = hostile.make(8, "normal", (30_000, 2), 6)
+    radii = np.array([9, 0.01, 9, 1, 0.1, 2])
+    found = knnkern.Index(data, n_threads=n_threads).search_radius(queries, radii)
+    assert_same(found, oracle.within(oracle.distances(queries, data), radii))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", *ANGULAR])
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+def test_two_queries_pack_many_short_rows(isa, dtype, metric):
+    data, queries = hostile.make(9, "pixels", (9000, 3), 2)
+    data, queries = (hostile.cast(255 * rows, dtype) for rows in (data, queries))
+    data[::100] = 0
+    assert_same(knnkern.search(queries, data, 5, metric), oracle.search(queries, data, 5, metric))
 
 
 def test_a_screen_that_fails_is_passed_over_and_then_tried_again(isa):

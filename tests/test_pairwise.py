@@ -62,6 +62,21 @@ def test_rows_of_zeros_beside_rows_that_only_seem_so(isa, dtype, metric):
     assert_meets_contract(found, oracle.distances(rows, rows, metric), rows, rows, metric)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_nearly_equal_rows_of_every_size(isa, dtype, metric):
+    """Whole panels of ordinary cells are written with no look at their scores, and the last not."""
+    rng = np.random.default_rng(1)
+    least = -36 if metric == "sqeuclidean" else -70
+    for exponent in range(least, 60, 3):
+        size = 2.0 ** (exponent * (1 if dtype == np.float32 else 8 if exponent > 0 else 12))
+        rows = (size * (1 + rng.integers(4, size=(70, 3)) * np.finfo(dtype).eps)).astype(dtype)
+        rows[::9] = 0
+        found = knnkern.pairwise_distances(rows, metric=metric, dtype=dtype)
+        assert_meets_contract(found, oracle.distances(rows, rows, metric), rows, rows, metric)
+        np.testing.assert_array_equal(found, found.T)
+
+
 @pytest.mark.parametrize("shape", [(2100, 70), (9, 3000), (300, 300)])
 @pytest.mark.parametrize("kind", ["normal", "bytes"])
 def test_blocks_and_threads_change_nothing(isa, kind, shape):

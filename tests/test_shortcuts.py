@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import knnkern
-from tests import oracle
+from tests import hostile, oracle
 from tests.routes import assert_same, forced
 
 
@@ -32,6 +32,44 @@ def test_quotients_are_those_of_division(isa, dtype):
     with forced("direct"):
         found = knnkern.search(data[:2], data, len(data), "cosine")
     assert_same(found, oracle.search(data[:2], data, len(data), "cosine"))
+
+
+def test_every_half_is_widened(isa):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    rows = halves[np.isfinite(halves)].reshape(-1, 31)
+    found = knnkern.pairwise_distances(rows, -np.eye(31), "inner_product")
+    np.testing.assert_array_equal(found, rows)
+
+
+def test_large_integers_are_widened(isa):
+    rows = np.random.default_rng(1).integers(1 - 2**53, 2**53, (54, 19)) >> np.arange(54)[:, None]
+    found = knnkern.pairwise_distances(rows, -np.eye(19), "inner_product")
+    np.testing.assert_array_equal(found, rows)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(64, 64), (301, 77), (70, 130)])
+def test_scattered_cells_are_copied_in_vectors(isa, shape, dtype):
+    rows = hostile.cast(np.random.default_rng(1).uniform(-3e4, 3e4, shape) % 999, dtype)
+    for held in np.asfortranarray(rows), rows.repeat(2, axis=1)[:, ::2]:
+        np.testing.assert_array_equal(knnkern.Index(held).__getstate__()["rows"], rows)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"])
+@pytest.mark.parametrize("route", ["bytes", "shorts", "singles", "doubles"])
+def test_short_rows_coded_by_column(isa, route, dtype):
+    """Rows of zeros and of extreme lengths lie among ordinary ones, at every width."""
+    for n_features in range(1, 35):
+        data, queries = hostile.make(n_features, "pixels", (97, n_features), 3)
+        data, queries = (hostile.cast(255 * rows, dtype) for rows in (data, queries))
+        data[5] = 0
+        if dtype != "u1":
+            data[40] *= 1e-30
+            data[70] *= 1e30
+        for metric in "euclidean", "manhattan", "cosine":
+            with forced(route):
+                found = knnkern.search(queries, data, 20, metric, algorithm="brute")
+            assert_same(found, oracle.search(queries, data, 20, metric))
 
 
 SPREADS = {
