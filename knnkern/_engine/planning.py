@@ -19,7 +19,7 @@ TYPICAL_IN_RADIUS = 32
 # Queries share their candidates once each wants this many cells of an average row. Longer rows
 # than the second number do not lower the share that it takes.
 SHARED_CELLS_A_ROW, MAX_SHARED_COLUMNS = 8, 320
-MIN_ABREAST_QUERIES = 16
+MIN_ABREAST_QUERIES = max(8, _kernels.active.QUERIES_A_VECTOR)
 # Past these cells or this k, the scan of bytes is quicker, since it verifies nothing.
 MAX_ABREAST_BYTES, MAX_ABREAST_BYTE_K = 2**13, 16
 # Ranking abreast has to beat a tree by this factor, since a tree copes better with repeated rows.

@@ -86,13 +86,15 @@ cdef inline vu64 min_u8(vu64 a, vu64 b) noexcept nogil:
     return <vu64>_mm256_min_epu8(<__m256i>a, <__m256i>b)
 
 cdef inline vu64 popcount(vu64 bits) noexcept nogil:
-    # Look each nibble's count up in a table of 16 bytes.
+    # Each nibble's count is looked up in a table of 16 bytes. One table gives 4 more than the
+    # count and the other 4 minus it, so that their difference adds the two.
     cdef long long low = 0x0302020102010100LL, high = 0x0403030203020201LL
-    cdef __m256i table = _mm256_setr_epi64x(low, high, low, high)
-    cdef vu64 nibble = splat_u64(0x0F0F0F0F0F0F0F0FULL)
-    cdef vu64 counts = <vu64>_mm256_shuffle_epi8(table, <__m256i>(bits & nibble))
-    counts += <vu64>_mm256_shuffle_epi8(table, <__m256i>((bits >> 4) & nibble))
-    return sad(counts, splat_u64(0))
+    cdef vu64 counts = <vu64>_mm256_setr_epi64x(low, high, low, high)
+    cdef vu64 nibble = splat_u64(0x0F0F0F0F0F0F0F0FULL), four = splat_u64(0x0404040404040404ULL)
+    return sad(
+        <vu64>_mm256_shuffle_epi8(<__m256i>(four + counts), <__m256i>(bits & nibble)),
+        <vu64>_mm256_shuffle_epi8(<__m256i>(four - counts), <__m256i>((bits >> 4) & nibble)),
+    )
 
 cdef inline vi32 min_i32(vi32 a, vi32 b) noexcept nogil:
     return <vi32>_mm256_min_epi32(<__m256i>a, <__m256i>b)

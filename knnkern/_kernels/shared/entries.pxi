@@ -235,14 +235,14 @@ cdef inline bint is_tame(const floats* cells, Py_ssize_t n_vectors) noexcept nog
     """Whether each cell is 0, or so ordinary that `finish_floats` would doubt no score of one
     stretch but a true 0. Both then give the same entries, which keeps a matrix symmetric."""
     cdef double largest = 2.0**26 if floats is vf32 else 2.0**400
-    cdef unsigned tame = EVERY_LANE if floats is vf32 else EVERY_WIDE_LANE, every = tame
-    cdef floats size
+    cdef unsigned every = EVERY_LANE if floats is vf32 else EVERY_WIDE_LANE
+    cdef floats size, most = splat(<floats*>cells, 0), flaws = most
+    cdef floats least = splat(&most, 1 / largest)
     cdef Py_ssize_t i
     for i in range(n_vectors):
         size = magnitude(cells[i])
-        tame &= at_most_float(size, largest)
-        tame &= at_most_float(size, 0) | ~at_most_float(size, 1 / largest)
-    return tame == every
+        most, flaws = maximum(most, size), maximum(flaws, minimum(size, least - size))
+    return at_most_float(most, largest) & at_most_float(flaws, 0) == every
 
 
 cdef bint raises_no_doubts(const Filler* f, const char* codes, Py_ssize_t size) noexcept nogil:
