@@ -10,6 +10,19 @@ cdef inline int32_t count_up_to(const int32_t* keys, Py_ssize_t n, int32_t pivot
     return count
 
 
+cdef inline int32_t halfway(int32_t low, int32_t high) noexcept nogil:
+    return <int32_t>((<int64_t>low + high) >> 1)
+
+
+cdef inline int32_t lane_at_rank(vi32 keys, Py_ssize_t rank) noexcept nogil:
+    cdef int32_t key, found = INT32_MAX
+    cdef int i
+    for i in range(LANES):
+        key = (<int32_t*>&keys)[i]
+        found = min(found, key if count_ones(at_most_i32(keys, key)) >= rank else INT32_MAX)
+    return found
+
+
 cdef int32_t key_at_rank(
     int32_t* keys, Py_ssize_t n, Py_ssize_t rank, double spare
 ) noexcept nogil:
@@ -28,12 +41,14 @@ cdef int32_t key_at_rank(
         return low
     for i in range(LANES):
         high = max(high, ~(<int32_t*>&most)[i])
+    # A few least keys mostly lie in different lanes, which gives a good first try.
+    middle = lane_at_rank(least, rank) if 2 * rank <= LANES else halfway(low, high)
     while low < high:
-        middle = <int32_t>((<int64_t>low + high) >> 1)
         below = count_up_to(keys, n, middle)
         if <size_t>(below - rank) <= <size_t>(spare + 0.5):
             return middle
         low, high = (middle + 1 if below < rank else low), (high if below < rank else middle)
+        middle = halfway(low, high)
     return high
 
 

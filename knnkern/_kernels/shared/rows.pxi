@@ -106,7 +106,7 @@ cdef inline Py_ssize_t rows_ahead(const Rows* rows) noexcept nogil:
 
 cdef inline void prefetch_row(const Rows* rows, Py_ssize_t row) noexcept nogil:
     # The hardware takes over on long rows.
-    cdef Py_ssize_t offset = 0, size = min(rows.n_features * rows.itemsize, 4096)
+    cdef Py_ssize_t offset = 0, size = min(rows.n_features * rows.itemsize, 1024)
     if rows.plain:
         while offset < size:
             prefetch(row_at(rows, row) + offset)
