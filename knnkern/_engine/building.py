@@ -83,7 +83,8 @@ def _built_segments(
         )
     if only_k and not tree and codes.packs_as_it_goes(source, n_queries, only_k):
         return (_segment(_unpacked_store(source, metric, n_queries), indices, n_queries),)
-    n_threads = costs.threads_for(costs.pack(*source.shape), settings.n_threads)
+    time = costs.pack(*source.shape) if n_queries else costs.copy(source.size)
+    n_threads = costs.threads_for(time, settings.n_threads)
     rows = source
     if copy or memory_map_of(source) is None:
         rows = kernels.as_bytes_if_lossless(source, n_threads)

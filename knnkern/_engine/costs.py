@@ -21,6 +21,10 @@ def read(n_bytes: float) -> float:
     return n_bytes / 30
 
 
+def copy(n_cells: int) -> float:
+    return n_cells * 0.1
+
+
 def pack(n_rows: float, n_features: int) -> float:
     return n_rows * (min(4, 1.5 + n_features / 16) + 0.2 * n_features)
 

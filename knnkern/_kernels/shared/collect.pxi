@@ -71,7 +71,7 @@ cdef struct Worker:
     int32_t* chosen
     int32_t* chosen_keys
     double* distances
-    double rows_visited  # in trees, for planning
+    double rows_visited  # for planning: in trees, or in vain in a trial
     Seat* seat
     Buffer* buffers  # the seat's
 

@@ -80,6 +80,20 @@ cdef inline void finish_all(
         (<vf64*>totals)[i] = finish_lanes(metric, (<vf64*>totals)[i], n_features)
 
 
+cdef inline void write_vectors(
+    const operand* x, Py_ssize_t n, const Divisors* divisors, double* out
+) noexcept nogil:
+    """Write x in float64, divided if there are `divisors`, and padded to a vector."""
+    cdef Py_ssize_t j, last = n // WIDE_LANES
+    cdef vf64 cells
+    for j in range(last):
+        cells = load(x + j * WIDE_LANES)
+        (<vf64*>out)[j] = quotient(x, cells, divisors, 0) if divisors else cells
+    if n % WIDE_LANES:
+        cells = load_up_to(x + last * WIDE_LANES, n % WIDE_LANES)
+        (<vf64*>out)[last] = quotient(x, cells, divisors, 0) if divisors else cells
+
+
 cdef double normalise(const operand* x, Py_ssize_t n, double* out) noexcept nogil:
     """Write x at unit length, padded to a vector. Return its length, which is magnified if tiny,
     and so is 0 only if it has no direction."""
@@ -91,11 +105,7 @@ cdef double normalise(const operand* x, Py_ssize_t n, double* out) noexcept nogi
         return normalise(out, n, out) if own_squares(out, n) > 0 else 0
     cdef Divisors divisors
     divide_by(x, splat_f64(length), 1, &divisors)
-    for j in range(n // WIDE_LANES):
-        (<vf64*>out)[j] = quotient(x, load(x + j * WIDE_LANES), &divisors, 0)
-    j = n - n % WIDE_LANES
-    if j < n:
-        (<vf64*>(out + j))[0] = quotient(x, load_up_to(x + j, n - j), &divisors, 0)
+    write_vectors(x, n, &divisors, out)
     return length
 
 
@@ -335,14 +345,6 @@ cdef inline double measuring_time(const Ruler* ruler, Py_ssize_t n) noexcept nog
     ))
 
 
-cdef inline void write_vectors(const operand* x, Py_ssize_t n, vf64* out) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(n // WIDE_LANES):
-        out[j] = load(x + j * WIDE_LANES)
-    if n % WIDE_LANES:
-        out[n // WIDE_LANES] = load_up_to(x + n - n % WIDE_LANES, n % WIDE_LANES)
-
-
 cdef void aim(Ruler* ruler, const Rows* queries, Py_ssize_t query, const Rows* at) noexcept nogil:
     """Make a query the one that `measure` measures from, towards the rows `at`."""
     cdef Py_ssize_t n = ruler.n_features
@@ -353,11 +355,11 @@ cdef void aim(Ruler* ruler, const Rows* queries, Py_ssize_t query, const Rows* a
         return
     # Whole vectors can be read back at once, while single cells must first reach the cache.
     if holds(queries, F32):
-        write_vectors(<const float*>row_at(queries, query), n, <vf64*>ruler.query)
+        write_vectors(<const float*>row_at(queries, query), n, NULL, ruler.query)
     elif holds(queries, F64):
-        write_vectors(<const double*>row_at(queries, query), n, <vf64*>ruler.query)
+        write_vectors(<const double*>row_at(queries, query), n, NULL, ruler.query)
     elif holds(queries, U8):
-        write_vectors(<const uint8_t*>row_at(queries, query), n, <vf64*>ruler.query)
+        write_vectors(<const uint8_t*>row_at(queries, query), n, NULL, ruler.query)
     else:
         read_row(queries, query, ruler.query)
     if ruler.query_is_bytes and not holds(queries, U8):

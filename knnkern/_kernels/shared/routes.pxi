@@ -1,0 +1,109 @@
+# Taking a batch of queries through one segment, by the cheapest route that filters well.
+
+# As `patience_before`, where much has to be set up anew for the next screen.
+cdef double TREE_PATIENCE = 1 / 24.0, COMPONENT_PATIENCE = 1 / 4.0, ENDLESS_PATIENCE = 2
+cdef double TRIAL_PATIENCE = 1 / 16.0
+
+cpdef enum Route:
+    # The planner picks one of the first three. A trial only counts what the bytes let through,
+    # and its results are void. The others allow one route only, for tests.
+    PREFER_TREE, PREFER_SCAN, PREFER_ABREAST, TRY_BYTES,
+    ONLY_NARROW, ONLY_BYTES, ONLY_SHORTS, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
+
+
+cdef Py_ssize_t scan_narrowly(
+    Worker* w, const Screen* s, const Codes* codes, Query** batch, Py_ssize_t n, Py_ssize_t start,
+    Py_ssize_t stop,
+) except -1 nogil:
+    """For rows that are their own codes, which the whole bytes would score exactly."""
+    if pass_over(w.segment.shelf, NARROW_BYTES):
+        return n
+    w.patience = sweep_time(s, 1) / (HIT_TIME + measuring_time(&w.ruler, 1))
+    cdef Py_ssize_t n_left = scan(w, s, codes, batch, n, start, stop)
+    note_failures(w.segment.shelf, NARROW_BYTES, n_left, n)
+    return n_left
+
+
+cdef Py_ssize_t scan_screens(
+    Worker* w, Route route, int coarsest, bint selective, Query** batch, Py_ssize_t n,
+    Py_ssize_t start, Py_ssize_t stop,
+) except -1 nogil:
+    """Pass the queries that give up on to ever finer screens, and return how many are left."""
+    cdef const Shelf* shelf = w.segment.shelf
+    cdef Codes kept = Codes(shelf.codes, shelf.biases, NULL, 0)
+    cdef const Codes* codes
+    cdef int precision, fewest, finer, finest = DOUBLES
+    cdef bint forced = route >= ONLY_NARROW
+    cdef Py_ssize_t n_left
+    cdef Screen s
+    if forced:
+        coarsest = finest = max(0, <int>route - <int>ONLY_BYTES)
+    for precision in range(coarsest, min(finest, <int>DOUBLES) + 1):
+        # With few rows allowed, it is cheaper to pack just those.
+        codes = NULL
+        if precision == <int>shelf.coarsest and shelf.codes and not (selective and n >= 32):
+            codes = &kept
+        fewest = 1 if codes or forced else queries_to_pack(&shelf.rows, shelf.metric)
+        if n < fewest or not offers(shelf, precision):
+            continue
+        s = shelf.screens[precision]
+        s.narrow = narrowing_pays(&s, stop - start, w.k)
+        if forced:
+            s.narrow = route == ONLY_NARROW and uses_dot(&s)
+        elif s.narrow and s.lossless:
+            n, s.narrow = scan_narrowly(w, &s, codes, batch, n, start, stop), False
+            if not n:
+                break
+        w.patience = ENDLESS_PATIENCE
+        # A finer screen is no help to Minkowski, whose bound is loose by nature.
+        if precision < finest and w.ruler.metric != MINKOWSKI:
+            if pass_over(shelf, precision):
+                continue
+            finer = precision + 1 if offers(shelf, precision + 1) else min(precision + 2, finest)
+            w.patience = patience_before(w, &shelf.screens[finer], n)
+        n_left = scan(w, &s, codes, batch, n, start, stop)
+        note_failures(shelf, precision, n_left, n)
+        n = n_left
+    return n
+
+
+cdef int count_waste(Worker* w, Query** batch, Py_ssize_t n) except -1 nogil:
+    """Count as visited the rows that the kept bytes leave to be verified in vain."""
+    cdef const Shelf* shelf = w.segment.shelf
+    cdef Codes kept = Codes(shelf.codes, shelf.biases, NULL, 0)
+    cdef Screen s = shelf.screens[<int>BYTES]
+    cdef Py_ssize_t i
+    s.narrow, w.patience = narrowing_pays(&s, shelf.rows.n, w.k), TRIAL_PATIENCE
+    scan(w, &s, &kept, batch, n, 0, shelf.rows.n)
+    for i in range(n):
+        w.rows_visited += shelf.rows.n / 2.0 if batch[i].gave_up else batch[i].wasted
+    return 0
+
+
+cdef int search_segment(
+    Worker* w, Route route, bint selective, Query** batch, Py_ssize_t n, Py_ssize_t start,
+    Py_ssize_t stop,
+) except -1 nogil:
+    cdef const Shelf* shelf = w.segment.shelf
+    cdef int coarsest = shelf.coarsest
+    cdef Screen s
+    cdef Codes projections
+    cdef bint is_entire = stop - start == shelf.rows.n
+    w.aimed_at = -1
+    if route == TRY_BYTES:
+        return count_waste(w, batch, n)
+    if route == PREFER_TREE and is_entire and shelf.tree.order:
+        w.patience = TREE_PATIENCE
+        n, coarsest = walk_tree(w, batch, n), DOUBLES
+    elif route == PREFER_ABREAST and is_entire and can_go_abreast(shelf, w.k):
+        n = scan_abreast(w, batch, n)
+    elif w.components and w.segment == w.first_segment and route < ONLY_NARROW:
+        # Its positions are not rows, so a query cannot give up on just a part of them.
+        w.patience = COMPONENT_PATIENCE if is_entire else ENDLESS_PATIENCE
+        projections = w.components.codes
+        projections.home = w.components.homes[batch[0].number]
+        s = w.components.screen
+        s.narrow = narrowing_pays(&s, stop - start, w.k)
+        n = scan(w, &s, &projections, batch, n, start, stop)
+    n = scan_screens(w, route, coarsest, selective, batch, n, start, stop)
+    return scan_directly(w, batch, n, start, stop)
