@@ -24,6 +24,15 @@ def test_one_input_meets_the_contract_and_is_symmetric(isa, dtype, metric, p):
             assert found[3, 3] == found[3, 69] == 0
 
 
+@pytest.mark.parametrize("n_features", [16, 31, 32, 33, 64, 128])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_both_sides_of_a_cosine_matrix_get_the_same_lengths(isa, dtype, n_features):
+    rows = hostile.make(0, "normal", (130, n_features), 0, dtype=dtype)[0]
+    found = knnkern.pairwise_distances(rows, metric="cosine", dtype=dtype)
+    np.testing.assert_array_equal(found, found.T)
+    assert not found.diagonal().any()
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_long_sums_of_equal_terms(isa, dtype, metric):

@@ -47,6 +47,7 @@ cdef Py_ssize_t scan_screens(
         if n < fewest or not offers(shelf, precision):
             continue
         s = shelf.screens[precision]
+        s.top = s.top if codes else 255  # it is known only of the kept codes
         s.narrow = narrowing_pays(&s, stop - start, w.k)
         if forced:
             s.narrow = route == ONLY_NARROW and uses_dot(&s)

@@ -5,7 +5,7 @@ cdef enum Precision:  # each takes twice the room of the one before
 
 cdef enum:
     PANEL_ROWS = TILE_STRIPS * LANES  # in the largest panel
-    # Byte scores are 32-bit, and a column can add 2**14 + 2 * 255 * 128 to one.
+    # Byte scores are 32-bit, and a column can add 2**14 + 2 * 255 * 130 to one.
     MAX_BYTE_COLUMNS = 24576
     # The box holds all but the extreme one of this many rows, on each side of each column.
     BOX_SAMPLE_ROWS = 1024

@@ -5,7 +5,8 @@ cdef enum:
     N_SUMS = 8
     SUM_VECTORS = N_SUMS // WIDE_LANES
     MIN_LONG_COLUMNS = 3 * N_SUMS + 1
-    MIN_ROUGH_COLUMNS = 16 * WIDE_LANES
+    # More than columns.pxi codes, or a cosine matrix's two sides would get different lengths.
+    MIN_ROUGH_COLUMNS = 64 << WIDE_LANES // 8
 
 cdef struct Divisors:  # of each row, prepared by `divide_by`
     vf64[WIDE_LANES] values, reciprocals
