@@ -99,7 +99,7 @@ cdef inline void copy_cells(
     cdef Py_ssize_t i, j, width = rows.n_features
     cdef Py_ssize_t down = rows.row_stride, across = rows.column_stride
     cdef int size = sizeof(unsigned_cell)
-    if down == size and min(n, width) * size >= VECTOR_SIZE:
+    if LANES > 1 and down == size and min(n, width) * size >= VECTOR_SIZE:
         if unsigned_cell is uint64_t:
             copy_squares(<vu64*>NULL, size, rows, corner, n, <char*>out)
         else:
