@@ -53,6 +53,7 @@ def test_abreast_breaks_ties_of_bytes_only_where_keys_are_exact(isa, far, shift,
 
 def test_abreast_trusts_no_product_with_a_query_of_bytes(isa):
     data = 1 + 1e-9 * np.random.default_rng(2).random((300, 3))
+    data[:100] = 0  # so that no centre brings the others apart in float32
     with forced("abreast"):
         index = knnkern.Index(data, "inner_product")
         assert_right(index, np.eye(3, dtype=np.uint8), data, 2, "inner_product")
