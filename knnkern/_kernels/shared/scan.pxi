@@ -122,8 +122,10 @@ cdef int scan_directly(
     reserve_chosen(w, block_rows)
     w.aimed_at = -1
     while row < stop and n_queries:
-        first = row
-        n = next_allowed(w, &row, min(stop, row + block_rows), block_rows, NULL, w.chosen)
+        first, n = row, block_rows
+        if w.ruler.metric == MINKOWSKI:  # short first blocks find the cutoff that spares its powers
+            n = min(n, 2 * (room_for(w.k) + row - start))
+        n = next_allowed(w, &row, min(stop, row + n), n, NULL, w.chosen)
         view_plainly(rows, first, row, &w.buffers[COPY_BUFFER], &block)
         for j in range(n):
             w.chosen[j] -= <int32_t>first
