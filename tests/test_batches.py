@@ -148,6 +148,7 @@ def test_a_trial_finds_the_clusters_that_bytes_cannot_part(
     """Without room for all the 16-bit codes, they are packed as the search goes."""
     monkeypatch.setattr(codes, "MAX_LENT_SHORTS", room)
     monkeypatch.setattr(sharpening, "TRIAL_CELLS", 2**17)
+    monkeypatch.setattr(sharpening, "MIN_TIME_TO_TRY", 0)
     rng = np.random.default_rng(5)
     rows = rng.normal(size=(8, 24))[rng.integers(8, size=20_300)]
     data, queries = np.split(rows + spread * rng.normal(size=rows.shape), [20_000])
