@@ -51,7 +51,7 @@ def test_projections_that_float32_rounds_coarsely(isa, offset, spread, metric):
     assert index._snapshot.segments[0].components
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
 @pytest.mark.parametrize("kind", ["line", "low_rank", "bytes", "byte_extremes", "outliers"])
 def test_the_screens_of_large_data(isa, kind, metric):
     """On so many rows, some levels choose narrow codes for the queries."""
