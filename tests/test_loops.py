@@ -132,6 +132,7 @@ def test_l1_broadcast_is_bounded():
 PRANGE_FROM_THREADS_AND_A_FORK = """
 import os
 from concurrent.futures import ThreadPoolExecutor
+import numba
 import numpy as np
 from knnkern.loops import RUNGS
 
@@ -145,6 +146,7 @@ assert is_right(0)
 with ThreadPoolExecutor(4) as pool:
     assert all(pool.map(is_right, range(12)))
 if os.fork() == 0:
+    del numba.njit  # Compiling here hangs about once in 2000 forks; this makes it fail each time.
     os._exit(0 if is_right(0) else 1)
 assert os.wait()[1] == 0
 """

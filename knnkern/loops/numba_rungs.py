@@ -1,6 +1,5 @@
 """The Numba rungs: the explicit loops, compiled on first use."""
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -84,12 +83,25 @@ _one_caller = threading.Lock()
 _threads_usable = True
 
 
+def _is_on_openmp() -> bool:
+    try:
+        return numba.threading_layer() == "omp"
+    except ValueError:  # No layer has started.
+        return False
+
+
+def _before_fork() -> None:
+    # An OpenMP thread that is ending holds the unwinder's lock. A child forked just then inherits
+    # it locked, and would hang in the compiler, so its loops are compiled here.
+    if _is_on_openmp():
+        _compiled(parallel=False)
+
+
 def _after_fork() -> None:
     global _one_caller, _threads_usable
     _one_caller = threading.Lock()
-    with contextlib.suppress(ValueError):  # Raised if the parent never started a layer.
-        _threads_usable = numba.threading_layer() != "omp"
+    _threads_usable = not _is_on_openmp()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
