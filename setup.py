@@ -1,4 +1,4 @@
-"""Build one kernel module for each instruction set, and the ladder's Cython rung.
+"""Build one kernel module for each instruction set, and the other Cython modules.
 
 KNNKERN_BUILD_ISAS, such as "avx2,avx512", limits the levels built beside the portable one.
 """
@@ -73,8 +73,9 @@ def extensions():
     yield kernel("portable")
     for level, (vector_bytes, flags) in levels.items():
         yield kernel(level, vector_bytes, flags)
-    for source in Path("knnkern/loops").glob("*.pyx"):
-        yield Extension(f"knnkern.loops.{source.stem}", [str(source)])
+    for package in ("_engine", "loops"):
+        for source in Path("knnkern", package).glob("*.pyx"):
+            yield Extension(f"knnkern.{package}.{source.stem}", [str(source)])
 
 
 class BuildExtensions(build_ext):

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from knnkern._engine.validation import check_k
+from knnkern._kernels.cpu import openmp_threads
 
 
 def read_cgroup(*names: str) -> list[int]:
@@ -36,8 +37,7 @@ def resolve_threads(n_threads: int | None = None) -> int:
     cores = _quota()
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores, int(asked)) if asked.isdigit() and int(asked) else cores
+    return min(cores, openmp_threads() or cores)
 
 
 def split(total: int, n_parts: int, multiple: int = 1) -> list[tuple[int, int]]:

@@ -1,0 +1,8 @@
+cpdef double read(double n_bytes)
+cpdef double pack(double n_rows, double n_features)
+cpdef double sweep(metric, double n_rows, double n_features)
+cdef double select(metric, double k, double n_features)
+cdef double abreast(metric, double n_rows, double n_features, double k, double n_queries)
+cpdef double verify(metric, double n_rows, double n_features, int itemsize)
+cpdef double walk(double rows_visited, double n_features, double k=*)
+cpdef Py_ssize_t threads_for(double time, n_threads)
