@@ -91,3 +91,26 @@ def test_sorting_any_number_of_neighbours(isa, algorithm, spread):
         index = knnkern.Index(line[:, None], "manhattan", algorithm=algorithm)
         for k in {n_rows, (n_rows + 1) // 2}:
             assert_same(index.search([[0]], k), (abs(line)[None, order[:k]], order[None, :k]))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "hamming"])
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+@pytest.mark.parametrize("k", [1, 3, 30])
+def test_a_search_that_ends_at_the_first_copies(isa, k, dtype, metric):
+    """Some queries have k copies early, some late or never, and one has only near copies."""
+    rng = np.random.default_rng(11)
+    distinct = hostile.cast(255 * rng.random((2000, 40)), dtype)
+    data = distinct[rng.integers(len(distinct), size=40_000)]
+    queries = distinct[:12].astype(np.float64)
+    queries[0, 0] += 1e-9
+    expected = oracle.search(queries, data, k, metric)
+    assert_same(knnkern.search(queries, data, k, metric), expected)
+    assert_same(knnkern.Index(data, metric, algorithm="brute").search(queries, k), expected)
+
+
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_a_search_that_ends_early_still_refuses_a_later_nan(isa, n_threads):
+    data = np.tile(np.random.default_rng(12).normal(size=(50, 40)), (800, 1))
+    data[-1, 3] = np.nan
+    with pytest.raises(ValueError, match="row 39999 of data"):
+        knnkern.search(data[:5], data, 2, n_threads=n_threads)

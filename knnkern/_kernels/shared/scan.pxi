@@ -5,13 +5,27 @@ cdef enum:
     FIRST_BLOCK_ROWS = 512
 
 
-cdef Py_ssize_t move_to_front(Query** batch, Py_ssize_t n, bint gave_up) noexcept nogil:
-    cdef Py_ssize_t i, count = 0
-    for i in range(n):
-        if batch[i].gave_up == gave_up:
-            batch[i], batch[count] = batch[count], batch[i]
-            count += 1
-    return count
+cdef Py_ssize_t retire(Worker* w, Query** batch, Py_ssize_t n_queries) except -1 nogil:
+    """Finish the queries that later rows cannot help. Return how many go on; they come first."""
+    cdef Py_ssize_t i, n_left = 0
+    cdef Query* q
+    for i in range(n_queries):
+        q = batch[i]
+        if q.limit > -INFINITY:
+            batch[i], batch[n_left] = batch[n_left], q
+            n_left += 1
+        else:
+            drain(w, q)
+    return n_left
+
+
+cdef Py_ssize_t check_rest(Worker* w, Py_ssize_t row, Py_ssize_t stop) except -1 nogil:
+    cdef Rows* rows = <Rows*>&w.segment.shelf.rows
+    while row < stop:
+        check_block(rows, row, min(stop, row + rows_per_block(rows)), w.seat)
+        spend(w.seat, measuring_time(&w.ruler, rows_per_block(rows)))
+        row += rows_per_block(rows)
+    return row
 
 
 cdef int scan_rows(
@@ -19,7 +33,7 @@ cdef int scan_rows(
     const Codes* codes,
 ) except -1 nogil:
     cdef Screen* s = &w.screen
-    cdef Py_ssize_t i, n_wanted, row = start, end = stop, home = start
+    cdef Py_ssize_t i, n_wanted, n_begun = n_queries, row = start, end = stop, home = start
     cdef Py_ssize_t block_rows = panels_per_block(s) * s.panel_rows
     cdef double residual, reach
     cdef Stretch stretch
@@ -54,7 +68,12 @@ cdef int scan_rows(
             sweep_boxes(w, &stretch)
         else:
             sweep_stretch(w, batch, n_queries, &stretch)
-        n_queries = move_to_front(batch, n_queries, False)
+        for i in range(n_queries if w.in_order and row < end else 0):
+            verify_copies(w, batch[i])
+        n_queries = retire(w, batch, n_queries)
+    for i in range(0 if w.segment.shelf.checked else n_begun):
+        if row < stop and not batch[i].gave_up:  # no finer screen will read the rest
+            row = check_rest(w, row, stop)
     w.rows_seen = stop - start
     n_wanted = w.k
     while are_shared(w, batch, n_queries, stop - start, n_wanted):
@@ -67,11 +86,13 @@ cdef int scan_rows(
 
 cdef Py_ssize_t take_unfinished(Worker* w, Query** batch, Py_ssize_t n_queries) noexcept nogil:
     """Move the queries that gave up to the front, ready to see this segment afresh."""
-    cdef Py_ssize_t i
-    n_queries = move_to_front(batch, n_queries, True)
+    cdef Py_ssize_t i, n_left = 0
     for i in range(n_queries):
-        forget_from(&batch[i].best, w.segment.first_index)
-    return n_queries
+        if batch[i].gave_up:
+            forget_from(&batch[i].best, w.segment.first_index)
+            batch[i], batch[n_left] = batch[n_left], batch[i]
+            n_left += 1
+    return n_left
 
 
 cdef Py_ssize_t scan(
@@ -123,7 +144,8 @@ cdef int scan_directly(
     w.aimed_at = -1
     while row < stop and n_queries:
         first, n = row, block_rows
-        if w.ruler.metric == MINKOWSKI:  # short first blocks find the cutoff that spares its powers
+        # Short first blocks find the cutoff that spares these two their powers and divisions.
+        if w.ruler.metric == MINKOWSKI or w.ruler.metric == COSINE:
             n = min(n, 2 * (room_for(w.k) + row - start))
         n = next_allowed(w, &row, min(stop, row + n), n, NULL, w.chosen)
         view_plainly(rows, first, row, &w.buffers[COPY_BUFFER], &block)

@@ -110,18 +110,27 @@ cdef inline int32_t key_without_slack(const Worker* w, const Query* q) noexcept 
     return key_of(w.screen.precision, score_limit(&w.screen, &w.ruler, &q.probe, 0, q.best.limit))
 
 
-cdef inline Py_ssize_t count_sure(const Worker* w, Query* q) noexcept nogil:
-    """The candidates whose codes alone put them within the limit."""
+cdef inline Py_ssize_t count_candidates(Query* q, int32_t pivot) noexcept nogil:
     (<vi32*>(q.keys + q.count))[0] = splat_i32(INT32_MAX)
-    return count_up_to(q.keys, q.count, key_without_slack(w, q))
+    return count_up_to(q.keys, q.count, pivot)
+
+
+cdef inline int verify_copies(Worker* w, Query* q) except -1 nogil:
+    """k copies of a query end its search. Rows that may be such would be verified in any case."""
+    if q.count < w.k:
+        return 0
+    cdef int32_t pivot = key_of(w.screen.precision, limit_at(w, q, q.probe.nearest))
+    return verify_up_to(w, q, pivot) if count_candidates(q, pivot) >= w.k else 0
 
 
 cdef inline int32_t choose_pivot(const Worker* w, Query* q, Py_ssize_t n_wanted) noexcept nogil:
     """The key up to which to verify next. The query may give up instead."""
     # This many verifications cost no more than another round of choosing and sorting.
     cdef double n_free = (100 + 3 * min(w.k, q.count)) / (3 + measuring_time(&w.ruler, 1))
+    cdef Py_ssize_t n_sure
     if w.k >= UNLIMITED and q.count > n_free and w.is_sharp:
-        give_up_if_hopeless(w, q, max(0, q.count - 2 * count_sure(w, q)))
+        n_sure = count_candidates(q, key_without_slack(w, q))
+        give_up_if_hopeless(w, q, max(0, q.count - 2 * n_sure))
     if q.count <= n_wanted + n_free:
         return INT32_MAX
     cdef int32_t pivot = key_at_rank(q.keys, q.count, n_wanted, min(n_wanted, 4 * n_free) / 8)
