@@ -11,14 +11,16 @@ from knnkern._engine.metrics import Metric
 
 # Fewer rows are measured directly, which keeps `add` of a single row cheap.
 MIN_SCREENED_ROWS = 48
-# So are rows with fewer pairs of cells to compare in all.
-MIN_PAIRS_TO_FIT = 2**15
+# So are rows with fewer pairs of cells to compare in all. Each row adds a few cells' worth.
+MIN_PAIRS_TO_FIT, ROW_OVERHEAD = 2**16, 32
 # For fewer queries, a lone search packs as it goes.
 MIN_QUERIES_TO_KEEP_CODES = 192
 # But codes that fit the cache are cheap to keep, and then threads can share out the queries.
 MAX_CACHED_CELLS, MIN_QUERIES_TO_SHARE_CODES = 2**22, 12
 # Fewer cells are packed again sooner than they are kept.
 MIN_SHARED_CELLS = 2**14
+# Narrower rows are swept as quickly through a finer screen than the codes that are kept.
+MIN_SHARED_WIDTH = 3
 # Where columns are contiguous, reading one row costs as much as copying this many.
 COLUMN_READ_COST = 8
 # An index has a byte a cell for codes, so only a tiny one keeps 16 bits. Codes that are packed for
@@ -29,7 +31,9 @@ MAX_REFIT_CELLS = 2**27
 
 
 def repay_fitting(store: Any, n_queries: int) -> bool:
-    return n_queries * store.rows.size >= MIN_PAIRS_TO_FIT and n_queries >= store.fewest_to_screen
+    n_rows, n_features = store.rows.shape
+    n_pairs = n_queries * n_rows * (n_features + ROW_OVERHEAD)
+    return n_pairs >= MIN_PAIRS_TO_FIT and n_queries >= store.fewest_to_screen
 
 
 def repay_packing(store: Any, n_queries: int) -> bool:
@@ -41,9 +45,10 @@ def packs_as_it_goes(rows: NDArray[Any], n_queries: int, k: int) -> bool:
     """Whether a lone search has too few queries to keep codes for, or to copy scattered cells."""
     if not is_plain(rows):
         by_column = abs(rows.strides[0]) < abs(rows.strides[1])
-        if n_queries > 2 and n_queries * k * (COLUMN_READ_COST if by_column else 1) > len(rows):
+        n_read = n_queries * k * (COLUMN_READ_COST if by_column else 1)
+        if n_queries >= _kernels.active.FEWEST_TO_PACK and n_read > len(rows):
             return False
-    cached = MIN_SHARED_CELLS <= rows.size <= MAX_CACHED_CELLS
+    cached = MIN_SHARED_CELLS <= rows.size <= MAX_CACHED_CELLS and rows.shape[1] >= MIN_SHARED_WIDTH
     shared = cached and n_queries >= MIN_QUERIES_TO_SHARE_CODES
     return n_queries < MIN_QUERIES_TO_KEEP_CODES and not shared
 

@@ -20,6 +20,8 @@ MIN_ROWS_TO_ORDER, MIN_QUERIES_TO_ORDER = 2**15, 2**10
 MAX_PROJECTED_QUERIES = 2**15
 # A radius search that could return more than this is first tried on a few queries.
 SAFE_RESULT_BYTES, TRIAL_QUERIES = 2**26, 16
+# A result of this many neighbours needs no look at the memory.
+MAX_SMALL_RESULT = 2**24
 
 
 class Request(NamedTuple):
@@ -48,6 +50,15 @@ class Request(NamedTuple):
 
 def is_streamed(segments: tuple[Segment, ...]) -> bool:
     return len(segments) > 1 and not segments[0].store.is_checked
+
+
+def is_simple(segments: tuple[Segment, ...], request: Request) -> bool:
+    """Whether `find` would add nothing to running its plan."""
+    first, n_queries = segments[0], len(request.queries)
+    if n_queries >= MIN_QUERIES_TO_ORDER or first.components or is_streamed(segments):
+        return False
+    most = request.k or sum([segment.n_alive for segment in segments])
+    return n_queries * most <= MAX_SMALL_RESULT
 
 
 def find(segments: tuple[Segment, ...], settings: Settings, request: Request) -> Any:

@@ -15,13 +15,13 @@ MIN_QUERIES_TO_TRY, MIN_TIME_TO_TRY = 256, 10**6
 SECOND_BYTE_PACKING = 0.3
 
 
-def sharpened(segment: Segment, settings: Settings, request: Request) -> Segment | None:
-    """The segment with 16-bit codes, if this search would repay them."""
+def sharpened(segment: Segment, settings: Settings, request: Request) -> Segment:
+    """The segment with 16-bit codes, if this search would repay them, or else as it is."""
     store, rows, n_queries = segment.store, segment.rows, len(request.queries)
     if n_queries < codes.MIN_QUERIES_TO_SHARE_CODES or not store.can_sharpen:
-        return None
+        return segment
     if segment.rows_visited or segment.components or request.selective:
-        return None
+        return segment
     metric, k = settings.metric, request.n_wanted or TYPICAL_IN_RADIUS
     packing = costs.pack(*rows.shape)
     at_once = store.codes is not None and _has_room(rows.size, settings)
@@ -34,7 +34,7 @@ def sharpened(segment: Segment, settings: Settings, request: Request) -> Segment
     if not pays and _repays_trial(segment, settings, n_queries):
         pays = codes.shorts_pay(store, metric, _tried_waste(segment, request), setup)
     if not pays:
-        return None
+        return segment
     store = store.copy(with_codes=False)
     store.sharpen()
     if at_once:
@@ -43,7 +43,7 @@ def sharpened(segment: Segment, settings: Settings, request: Request) -> Segment
 
 
 def _has_room(n_cells: int, settings: Settings) -> bool:
-    """Each thread brings its own allowance of scratch."""
+    """Each thread brings its own allowance of scratch. Counting them takes a system call."""
     room = codes.MAX_LENT_SHORTS
     return n_cells <= room or n_cells <= room * resolve_threads(settings.n_threads)
 

@@ -30,8 +30,6 @@ PIECE_BYTES = 2**25
 # Each segment is more than this many times as long as the next, so there are few of them, and
 # a row is packed again only a logarithmic number of times.
 MERGE_RATIO = 4
-# A result of this many neighbours needs no look at the memory.
-MAX_SMALL_RESULT = 2**24
 MAX_KEPT_PLANS = 64
 
 
@@ -40,7 +38,7 @@ class Snapshot:
         self.segments, self.next_index, self.settings = segments, next_index, settings
         self.shape = (sum([segment.n_alive for segment in segments]), segments[0].rows.shape[1])
         self._queries_seen, self._next_trial = 0, first_trial(segments[0])
-        self._plans: dict[tuple[int, int | None], Plan] = {}
+        self._plans: dict[tuple[int, int | None, bool], Plan] = {}
 
     @classmethod
     def build(cls, data: Any, settings: Settings, copy: bool, n_queries: int) -> Self:
@@ -79,22 +77,17 @@ class Snapshot:
             self._queries_seen += n_queries
             if self._queries_seen >= self._next_trial:
                 self._adapt(Request(queries, k, radii))
-            segments, size = self.segments, (n_queries, k if radii is None else None)
-            if (
-                n_queries >= searching.MIN_QUERIES_TO_ORDER
-                or n_queries * (k or self.shape[0]) > MAX_SMALL_RESULT
-                or segments[0].components
-                or searching.is_streamed(segments)
-            ):
-                return self._search(Request(queries, k, radii))
-            plan = self._plans.get(size)
+            # Read in this order, plans that outlast another thread's `_adapt` suit its segments.
+            plans, segments, size = self._plans, self.segments, (n_queries, k, radii is None)
+            plan = plans.get(size)
             if not plan or 1 < plan.n_threads > resolve_threads(settings.n_threads):
                 request = Request(queries, k, radii)
-                if first := sharpened(segments[0], settings, request):
-                    return self._in_range(searching.find((first, *segments[1:]), settings, request))
-                if len(self._plans) >= MAX_KEPT_PLANS:
-                    self._plans = {}
-                plan = self._plans[size] = planning.plan(segments, settings, *size)
+                first = sharpened(segments[0], settings, request)
+                if first is not segments[0] or not searching.is_simple(segments, request):
+                    return self._search(first, request)
+                if len(plans) >= MAX_KEPT_PLANS:
+                    plans.clear()
+                plan = plans[size] = planning.plan(segments, settings, n_queries, request.n_wanted)
             return self._in_range(_kernels.active.Search(segments, queries, k, radii).run(*plan))
         except _kernels.active.BadValue:
             self._name_bad_value(queries)
@@ -105,14 +98,12 @@ class Snapshot:
                 self._queries_seen += len(request.queries)
                 if self._queries_seen >= self._next_trial:
                     self._adapt(request)
-            return self._search(request)
+            return self._search(sharpened(self.segments[0], self.settings, request), request)
         except _kernels.active.BadValue:
             self._name_bad_value(request.queries if request.own is None else request.queries[:0])
 
-    def _search(self, request: Request) -> Any:
-        first, *others = self.segments
-        first = sharpened(first, self.settings, request) or first
-        return self._in_range(searching.find((first, *others), self.settings, request))
+    def _search(self, first: Segment, request: Request) -> Any:
+        return self._in_range(searching.find((first, *self.segments[1:]), self.settings, request))
 
     def _adapt(self, request: Request) -> None:
         """Give the first segment a faster form, if the queries seen would have repaid it.

@@ -255,14 +255,14 @@ cdef bint raises_no_doubts(const Filler* f, const char* codes, Py_ssize_t size) 
 
 
 cdef inline void write_panels_as(
-    floats* kind, const Filler* f, Metric metric, Norm norm, char** lines, Py_ssize_t n_panels
+    floats* kind, const Filler* f, Metric metric, char** lines, Py_ssize_t n_panels
 ) noexcept nogil:
     cdef floats sums[TILE_QUERIES * TILE_STRIPS]
     cdef Py_ssize_t panel, q, i, strip_bytes = f.screen.strip_bytes, width = f.ruler.n_features
     for panel in range(n_panels):
         accumulate(
-            sums, &f.tile, f.tile.strips + panel * TILE_STRIPS * strip_bytes, strip_bytes, norm,
-            NO_DOT, TILE_QUERIES, TILE_STRIPS,
+            sums, &f.tile, f.tile.strips + panel * TILE_STRIPS * strip_bytes, strip_bytes,
+            norm_of(metric), NO_DOT, TILE_QUERIES, TILE_STRIPS,
         )
         for q in range(TILE_QUERIES):
             for i in range(TILE_STRIPS):
@@ -281,16 +281,16 @@ cdef void write_panels(
     for slot in range(TILE_QUERIES):
         lines[slot] = entry_at(f, query + min(slot, n - 1), first)
     if metric == EUCLIDEAN:
-        write_panels_as(kind, f, EUCLIDEAN, SQUARES, lines, n_panels)
+        write_panels_as(kind, f, EUCLIDEAN, lines, n_panels)
     elif metric == SQEUCLIDEAN:
-        write_panels_as(kind, f, SQEUCLIDEAN, SQUARES, lines, n_panels)
+        write_panels_as(kind, f, SQEUCLIDEAN, lines, n_panels)
     elif metric == MANHATTAN:
-        write_panels_as(kind, f, MANHATTAN, ABSOLUTES, lines, n_panels)
+        write_panels_as(kind, f, MANHATTAN, lines, n_panels)
     elif metric == CHEBYSHEV:
-        write_panels_as(kind, f, CHEBYSHEV, LARGEST, lines, n_panels)
+        write_panels_as(kind, f, CHEBYSHEV, lines, n_panels)
     elif metric == COSINE:
-        write_panels_as(kind, f, COSINE, SQUARES, lines, n_panels)
+        write_panels_as(kind, f, COSINE, lines, n_panels)
     elif metric == INNER_PRODUCT:
-        write_panels_as(kind, f, INNER_PRODUCT, PRODUCTS, lines, n_panels)
+        write_panels_as(kind, f, INNER_PRODUCT, lines, n_panels)
     else:
-        write_panels_as(kind, f, HAMMING, UNEQUAL, lines, n_panels)
+        write_panels_as(kind, f, HAMMING, lines, n_panels)

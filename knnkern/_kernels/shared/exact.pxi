@@ -36,6 +36,16 @@ cdef inline bint is_angular(Metric metric) noexcept nogil:
     return metric == COSINE or metric == INNER_PRODUCT
 
 
+cdef inline Norm norm_of(Metric metric) noexcept nogil:
+    """What its definition gathers over the columns; for Minkowski, in the first of two passes."""
+    return (
+        ABSOLUTES if metric == MANHATTAN
+        else LARGEST if metric == CHEBYSHEV or metric == MINKOWSKI
+        else PRODUCTS if metric == INNER_PRODUCT else UNEQUAL if metric == HAMMING
+        else BITS if metric == HAMMING_BITS else SQUARES
+    )
+
+
 cdef int prepare_ruler(
     Ruler* ruler, Metric metric, double p, Py_ssize_t n_features, Buffer* buffer
 ) except -1 nogil:
@@ -209,9 +219,10 @@ cdef unsigned equal_rows(const Ruler* ruler, const operand** xs, int n_rows) noe
 
 
 cdef inline void distances_to(
-    Ruler* ruler, Metric metric, Norm norm, const operand** xs, int n_rows, int n_real,
-    double cutoff, double* out,
+    Ruler* ruler, Metric metric, const operand** xs, int n_rows, int n_real, double cutoff,
+    double* out,
 ) noexcept nogil:
+    cdef Norm norm = norm_of(metric)
     cdef unsigned unfinished = 0
     cdef bint in_bytes
     cdef vf64 found
@@ -264,8 +275,8 @@ cdef inline void point_at(
 
 
 cdef inline void measure_cells(
-    const operand* kind, Ruler* ruler, Metric metric, Norm norm, const Rows* rows,
-    const int32_t* chosen, Py_ssize_t n, double cutoff, double* out,
+    const operand* kind, Ruler* ruler, Metric metric, const Rows* rows, const int32_t* chosen,
+    Py_ssize_t n, double cutoff, double* out,
 ) noexcept nogil:
     cdef Py_ssize_t i = 0, fetched = 0 if needs_prefetch(rows, chosen, n) else n
     cdef Py_ssize_t ahead = rows_ahead(rows) + WIDE_LANES
@@ -284,12 +295,11 @@ cdef inline void measure_cells(
             point_at(ruler, rows, chosen + i, <int>(n - i), xs)
         else:
             xs[0] = as_cells(kind, rows, chosen[i], ruler.spare)
-            distances_to(ruler, metric, norm, xs, 1, 1, cutoff, out + i)
+            distances_to(ruler, metric, xs, 1, 1, cutoff, out + i)
             i += 1
             continue
         distances_to(
-            ruler, metric, norm, xs, WIDE_LANES, <int>min(n - i, <Py_ssize_t>WIDE_LANES), cutoff,
-            out + i,
+            ruler, metric, xs, WIDE_LANES, <int>min(n - i, <Py_ssize_t>WIDE_LANES), cutoff, out + i
         )
         i += WIDE_LANES
 
@@ -300,15 +310,15 @@ cdef inline bint sums_bytes(Metric metric, Py_ssize_t n_features) noexcept nogil
 
 
 cdef inline void measure_as(
-    Ruler* ruler, Metric metric, Norm norm, const Rows* rows, const int32_t* chosen,
-    Py_ssize_t n, double cutoff, double* out,
+    Ruler* ruler, Metric metric, const Rows* rows, const int32_t* chosen, Py_ssize_t n,
+    double cutoff, double* out,
 ) noexcept nogil:
-    if norm == BITS or holds(rows, U8):
-        measure_cells(<uint8_t*>NULL, ruler, metric, norm, rows, chosen, n, cutoff, out)
+    if metric == HAMMING_BITS or holds(rows, U8):
+        measure_cells(<uint8_t*>NULL, ruler, metric, rows, chosen, n, cutoff, out)
     elif fits_float32(rows):
-        measure_cells(<float*>NULL, ruler, metric, norm, rows, chosen, n, cutoff, out)
+        measure_cells(<float*>NULL, ruler, metric, rows, chosen, n, cutoff, out)
     else:
-        measure_cells(<double*>NULL, ruler, metric, norm, rows, chosen, n, cutoff, out)
+        measure_cells(<double*>NULL, ruler, metric, rows, chosen, n, cutoff, out)
 
 
 cdef void measure(
@@ -320,23 +330,23 @@ cdef void measure(
     `out` has room for a whole last vector.
     """
     if ruler.metric == EUCLIDEAN:
-        measure_as(ruler, EUCLIDEAN, SQUARES, rows, chosen, n, cutoff, out)
+        measure_as(ruler, EUCLIDEAN, rows, chosen, n, cutoff, out)
     elif ruler.metric == SQEUCLIDEAN:
-        measure_as(ruler, SQEUCLIDEAN, SQUARES, rows, chosen, n, cutoff, out)
+        measure_as(ruler, SQEUCLIDEAN, rows, chosen, n, cutoff, out)
     elif ruler.metric == MANHATTAN:
-        measure_as(ruler, MANHATTAN, ABSOLUTES, rows, chosen, n, cutoff, out)
+        measure_as(ruler, MANHATTAN, rows, chosen, n, cutoff, out)
     elif ruler.metric == CHEBYSHEV:
-        measure_as(ruler, CHEBYSHEV, LARGEST, rows, chosen, n, cutoff, out)
+        measure_as(ruler, CHEBYSHEV, rows, chosen, n, cutoff, out)
     elif ruler.metric == MINKOWSKI:
-        measure_as(ruler, MINKOWSKI, LARGEST, rows, chosen, n, cutoff, out)
+        measure_as(ruler, MINKOWSKI, rows, chosen, n, cutoff, out)
     elif ruler.metric == COSINE:
-        measure_as(ruler, COSINE, SQUARES, rows, chosen, n, cutoff, out)
+        measure_as(ruler, COSINE, rows, chosen, n, cutoff, out)
     elif ruler.metric == INNER_PRODUCT:
-        measure_as(ruler, INNER_PRODUCT, PRODUCTS, rows, chosen, n, cutoff, out)
+        measure_as(ruler, INNER_PRODUCT, rows, chosen, n, cutoff, out)
     elif ruler.metric == HAMMING:
-        measure_as(ruler, HAMMING, UNEQUAL, rows, chosen, n, cutoff, out)
+        measure_as(ruler, HAMMING, rows, chosen, n, cutoff, out)
     else:
-        measure_as(ruler, HAMMING_BITS, BITS, rows, chosen, n, cutoff, out)
+        measure_as(ruler, HAMMING_BITS, rows, chosen, n, cutoff, out)
 
 
 cdef inline double measuring_time(const Ruler* ruler, Py_ssize_t n) noexcept nogil:

@@ -8,6 +8,10 @@ cdef enum:
     MAX_HALF_STEPS = 8  # at which any query suits any rows
 
 
+cdef inline bint can_narrow(const Screen* s) noexcept nogil:
+    return NARROW_DOT_PAYS and s.precision == BYTES and uses_dot(s)
+
+
 cdef inline int largest_sum(const Screen* s) noexcept nogil:
     """Of either sign, over the four codes of a query whose products share 16 bits."""
     return 32767 // max(1, s.top)
@@ -15,7 +19,7 @@ cdef inline int largest_sum(const Screen* s) noexcept nogil:
 
 cdef inline bint narrowing_pays(const Screen* s, Py_ssize_t n_rows, Py_ssize_t k) noexcept nogil:
     """Whether the sweep saves more than it costs to verify a few rows more for each neighbour."""
-    if not (NARROW_DOT_PAYS and s.precision == BYTES and uses_dot(s)):
+    if not can_narrow(s):
         return False
     if largest_sum(s) >= 4 * 128:
         return s.n_words > 1  # every query suits it as it is

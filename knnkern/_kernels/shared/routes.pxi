@@ -11,17 +11,30 @@ cpdef enum Route:
     ONLY_NARROW, ONLY_BYTES, ONLY_SHORTS, ONLY_SINGLES, ONLY_DOUBLES, ONLY_DIRECT
 
 
-cdef Py_ssize_t scan_narrowly(
+cdef Py_ssize_t try_screen(
     Worker* w, const Screen* s, const Codes* codes, Query** batch, Py_ssize_t n, Py_ssize_t start,
     Py_ssize_t stop,
 ) except -1 nogil:
-    """For rows that are their own codes, which the whole bytes would score exactly."""
-    if pass_over(w.segment.shelf, NARROW_BYTES):
+    """`scan`, unless a better screen follows and this one has been failing."""
+    cdef int record = NARROW_BYTES if s.narrow and s.lossless else <int>s.precision
+    if not n or (w.patience < ENDLESS_PATIENCE and pass_over(w.segment.shelf, record)):
         return n
-    w.patience = sweep_time(s, 1) / (HIT_TIME + measuring_time(&w.ruler, 1))
     cdef Py_ssize_t n_left = scan(w, s, codes, batch, n, start, stop)
-    note_failures(w.segment.shelf, NARROW_BYTES, n_left, n)
+    note_failures(w.segment.shelf, record, n_left, n)
     return n_left
+
+
+cdef inline int next_finer(const Shelf* shelf, int precision) noexcept nogil:
+    return precision + 1 if offers(shelf, precision + 1) else min(precision + 2, <int>DOUBLES)
+
+
+cdef inline bint is_outdone(const Shelf* shelf, int precision) noexcept nogil:
+    """On a column or two, a finer screen can take no more room. Cosine's floats pack slowly."""
+    cdef const Screen* s = &shelf.screens[precision]
+    cdef const Screen* finer = &shelf.screens[next_finer(shelf, precision)]
+    if s.lossless or not is_whole(finer.precision if shelf.metric == COSINE else s.precision):
+        return False
+    return finer.strip_bytes <= s.strip_bytes
 
 
 cdef Py_ssize_t scan_screens(
@@ -32,9 +45,8 @@ cdef Py_ssize_t scan_screens(
     cdef const Shelf* shelf = w.segment.shelf
     cdef Codes kept = Codes(shelf.codes, shelf.biases, NULL, 0)
     cdef const Codes* codes
-    cdef int precision, fewest, finer, finest = DOUBLES
+    cdef int precision, fewest, finest = DOUBLES
     cdef bint forced = route >= ONLY_NARROW
-    cdef Py_ssize_t n_left
     cdef Screen s
     if forced:
         coarsest = finest = max(0, <int>route - <int>ONLY_BYTES)
@@ -46,25 +58,21 @@ cdef Py_ssize_t scan_screens(
         fewest = 1 if codes or forced else queries_to_pack(&shelf.rows, shelf.metric)
         if n < fewest or not offers(shelf, precision):
             continue
+        if precision < finest and not codes and is_outdone(shelf, precision):
+            continue
         s = shelf.screens[precision]
         s.top = s.top if codes else 255  # it is known only of the kept codes
         s.narrow = narrowing_pays(&s, stop - start, w.k)
         if forced:
             s.narrow = route == ONLY_NARROW and uses_dot(&s)
-        elif s.narrow and s.lossless:
-            n, s.narrow = scan_narrowly(w, &s, codes, batch, n, start, stop), False
-            if not n:
-                break
+        elif s.narrow and s.lossless:  # the whole bytes follow, as they score such rows exactly
+            w.patience = min(0.5, sweep_time(&s, 1) / (HIT_TIME + measuring_time(&w.ruler, 1)))
+            n, s.narrow = try_screen(w, &s, codes, batch, n, start, stop), False
         w.patience = ENDLESS_PATIENCE
         # A finer screen is no help to Minkowski, whose bound is loose by nature.
-        if precision < finest and w.ruler.metric != MINKOWSKI:
-            if pass_over(shelf, precision):
-                continue
-            finer = precision + 1 if offers(shelf, precision + 1) else min(precision + 2, finest)
-            w.patience = patience_before(w, &shelf.screens[finer], n)
-        n_left = scan(w, &s, codes, batch, n, start, stop)
-        note_failures(shelf, precision, n_left, n)
-        n = n_left
+        if n and precision < finest and w.ruler.metric != MINKOWSKI:
+            w.patience = patience_before(w, &shelf.screens[next_finer(shelf, precision)], n)
+        n = try_screen(w, &s, codes, batch, n, start, stop)
     return n
 
 

@@ -39,17 +39,12 @@ cdef Screen plan_screen(
     cdef int cell_bytes = 1 << <int>precision
     memset(&s, 0, sizeof(s))
     s.precision, s.centre, s.scale, s.norm_factor, s.top = precision, centre, scale, 1, 255
+    s.norm = norm_of(metric)
     if metric == MINKOWSKI:
         # The nearest norm that has a tile. Hölder's inequality bounds a higher p by a lower.
         s.norm = ABSOLUTES if p < 1.5 else SQUARES if p < 4 else LARGEST
         if s.norm != LARGEST:
             s.norm_factor = min(1, pow(width, 1 / p - (1 if s.norm == ABSOLUTES else 0.5)))
-    else:
-        s.norm = (
-            ABSOLUTES if metric == MANHATTAN else LARGEST if metric == CHEBYSHEV
-            else PRODUCTS if metric == INNER_PRODUCT else UNEQUAL if metric == HAMMING
-            else BITS if metric == HAMMING_BITS else SQUARES
-        )
     if is_whole(precision):
         s.lowest = -32768 if precision == SHORTS else -128
         s.highest = -s.lowest - 1

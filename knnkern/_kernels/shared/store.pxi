@@ -236,7 +236,7 @@ cdef class Store:
         cdef Screen* s = coded_screen(&self.shelf)
         self.codes = aligned_bytes(packed_bytes(s, self.shelf.rows.n) + VECTOR_SIZE)
         self.shelf.codes = <const char*>address(self.codes)
-        if NARROW_DOT_PAYS and s.precision == BYTES and uses_dot(s):
+        if can_narrow(s):
             s.top = 0  # until the rows are packed
         if s.norm == SQUARES:
             self.biases = aligned_bytes(round_up(self.shelf.rows.n, PANEL_ROWS) * sizeof(int32_t))
@@ -306,4 +306,4 @@ def fit_byte_grid(cnp.ndarray sample, int metric):
     return centre, s.scale
 
 
-ROW_MULTIPLE, MAX_CODED_COLUMNS = PANEL_ROWS, MAX_BYTE_COLUMNS
+ROW_MULTIPLE, MAX_CODED_COLUMNS, FEWEST_TO_PACK = PANEL_ROWS, MAX_BYTE_COLUMNS, QUERIES_TO_PACK
