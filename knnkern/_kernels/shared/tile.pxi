@@ -78,45 +78,46 @@ cdef inline lanes step(
         return total + unequal(rows, query)
 
 
-cdef inline lanes broadcast(lanes* kind, const char* code, Py_ssize_t j) noexcept nogil:
+cdef inline lanes broadcast(lanes* kind, const char* word) noexcept nogil:
     if lanes is vi32:
-        return splat_i32((<const int32_t*>code)[j])
+        return splat_i32((<const int32_t*>word)[0])
     elif lanes is vu64:
-        return splat_u64((<const uint64_t*>code)[j])
+        return splat_u64((<const uint64_t*>word)[0])
     elif lanes is vf32:
-        return splat_f32((<const float*>code)[j])
+        return splat_f32((<const float*>word)[0])
     else:
-        return splat_f64((<const double*>code)[j])
+        return splat_f64((<const double*>word)[0])
 
 
 cdef inline void accumulate(
     lanes* sums, const Tile* tile, const char* panel, Py_ssize_t strip_bytes, Norm norm,
     Dot form, int n_queries, int n_strips,
 ) noexcept nogil:
-    cdef Py_ssize_t j = 0
-    cdef int q, strip, i
+    cdef int q, strip, i, width = LANES if lanes is vi32 or lanes is vf32 else WIDE_LANES
+    cdef int word_bytes = sizeof(lanes) // width
+    cdef Py_ssize_t offset = 0, end = tile.n_words * word_bytes
     cdef lanes query, following
     cdef const lanes* rows
     cdef uint64_t zero = 0
     for q in range(n_queries):
         for strip in range(n_strips):
             sums[q * n_strips + strip] = broadcast(
-                sums, <const char*>&tile.starts[q] if form == SHORT_DOT else <const char*>&zero, 0
+                sums, <const char*>&tile.starts[q] if form == SHORT_DOT else <const char*>&zero
             )
     while True:
         for q in range(n_queries):
-            query = broadcast(sums, tile.queries[q], j)
+            query = broadcast(sums, tile.queries[q] + offset)
             for strip in range(n_strips):
                 i = q * n_strips + strip
-                rows = <const lanes*>(panel + strip * strip_bytes) + j
+                rows = <const lanes*>(panel + strip * strip_bytes + offset * width)
                 if lanes is vi32:
                     if form == NARROW_DOT:
-                        following = broadcast(sums, tile.queries[q], j + 1)
+                        following = broadcast(sums, tile.queries[q] + offset + word_bytes)
                         sums[i] = narrow_dot(sums[i], rows[0], query, rows[1], following)
                         continue
                 sums[i] = step(norm, form, tile.n_halves, sums[i], rows[0], query)
-        j += 1 + (form == NARROW_DOT)
-        if j >= tile.n_words:
+        offset += word_bytes << (form == NARROW_DOT)
+        if offset >= end:
             return
 
 
