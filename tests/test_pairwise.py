@@ -24,6 +24,22 @@ def test_one_input_meets_the_contract_and_is_symmetric(isa, dtype, metric, p):
             assert found[3, 3] == found[3, 69] == 0
 
 
+@pytest.mark.parametrize(
+    ("metric", "p"), [("euclidean", 2), ("cosine", 2), ("inner_product", 2), ("minkowski", 0.7)]
+)
+@pytest.mark.parametrize(("held_as", "dtype"), [("u1", "f8"), ("f4", "f4"), ("f8", "f8")])
+@pytest.mark.parametrize("n_rows", [1, 25, 301])
+def test_long_rows_mirror_half_of_the_matrix(isa, n_rows, held_as, dtype, metric, p):
+    rows = hostile.cast(255 * hostile.make(4, "pixels", (n_rows, 70), 0)[0], held_as)
+    rows[n_rows // 2] = 0
+    frame = np.full((n_rows + 2, n_rows + 2), np.nan, dtype)
+    out = frame[-2:0:-1, 1:-1]
+    knnkern.pairwise_distances(rows, metric=metric, p=p, out=out, n_threads=3)
+    assert_meets_contract(out, oracle.distances(rows, rows, metric, p), rows, rows, metric)
+    np.testing.assert_array_equal(out, out.T)
+    assert np.isnan(frame).sum() == frame.size - out.size
+
+
 @pytest.mark.parametrize("n_features", [16, 31, 32, 33, 64, 128])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_both_sides_of_a_cosine_matrix_get_the_same_lengths(isa, dtype, n_features):

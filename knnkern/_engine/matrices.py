@@ -16,6 +16,8 @@ BYTE_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "hamming",
 MIN_QUERIES_TO_NARROW = 16
 # An `out` that the kernels cannot write is filled through a block of this many cells.
 STAGING_CELLS = 2**21
+# On shorter rows an entry is computed as soon as it is copied from its mirror image.
+MIN_MIRRORED_COLUMNS = 64
 
 
 def fill_matrix(
@@ -40,7 +42,9 @@ def fill_matrix(
             data = narrowed if data is queries else kernels.as_bytes_if_lossless(data, n_threads)
             queries = narrowed
     if is_plain(out):
-        kernels.fill_matrix(queries, data, out, metric.code, metric.p, n_threads)
+        mirrored = queries is data and n_features >= MIN_MIRRORED_COLUMNS
+        mirrored = mirrored and memory_map_of(out) is None  # writing down columns thrashes a file
+        kernels.fill_matrix(queries, data, out, metric.code, metric.p, n_threads, mirrored)
         return
     # Each block codes its own queries and rows, so cut the longer side.
     for cut in split(max(out.shape), 1 + out.size // STAGING_CELLS):

@@ -5,7 +5,7 @@
 # which bounds their error.
 
 # Words in a stretch, by Precision. Bytes must not overflow; 128 float32 terms lose under 1e-5.
-cdef Py_ssize_t[4] STRETCH_WORDS = [1024, 0, 128, 256]
+cdef Py_ssize_t[4] STRETCH_WORDS = [1024, 0, 128, 512]
 
 cdef enum:
     MATRIX_BYTES = 16 << 20  # for the queries' codes, and as much for the rows'
@@ -16,6 +16,7 @@ cdef enum:
     MAX_BLOCK_PANELS = MATRIX_BLOCK_ROWS // (TILE_STRIPS * WIDE_LANES)
     # Each stretch of the longer side codes the shorter side anew, which this many lines repay.
     MATRIX_STRETCH = 1024
+    MIRROR_PACKING = 16  # packing a row takes as long as this many of its entries
 
 
 cdef struct Block:  # of packed rows
@@ -224,12 +225,28 @@ cdef struct Matrix:
     Metric metric
     double p
     Precision precision
+    bint mirrored
+
+
+cdef int mirror(const Rows* out, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+    """Copy these lines, from column `stop` on, to the same columns of the later lines."""
+    cdef Rows columns = out[0], block
+    cdef Py_ssize_t i, line = stop, size = out.itemsize
+    columns.data, columns.n_features, columns.plain = row_at(out, start), stop - start, False
+    columns.row_stride, columns.column_stride = size, out.row_stride
+    while line < out.n:
+        view_plainly(&columns, line, min(out.n, line + 64), &seat.buffers[COPY_BUFFER], &block)
+        for i in range(block.n):
+            memcpy(<char*>row_at(out, line + i) + start * size, row_at(&block, i), block.row_stride)
+        line += block.n
+    return 0
 
 
 cdef int fill_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
     """Fill these lines of the matrix's longer side."""
     cdef const Matrix* job = <Matrix*>context
-    cdef Py_ssize_t first = 0, last = job.rows.n, width = job.rows.n_features
+    cdef Py_ssize_t first = start if job.mirrored else 0, last = job.rows.n
+    cdef Py_ssize_t width = job.rows.n_features
     cdef Filler f
     if job.queries.n < job.rows.n:
         first, last, start, stop = start, stop, 0, job.queries.n
@@ -241,16 +258,22 @@ cdef int fill_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* se
         or job.queries.n < queries_to_pack(&job.rows, job.metric)
         or width * PANEL_ROWS * sizeof(float) > MATRIX_BYTES
     ):
-        return fill_directly(&f, start, stop, first, last)
-    return fill_by_tiles(&f, job.precision, start, stop, first, last)
+        fill_directly(&f, start, stop, first, last)
+    else:
+        fill_by_tiles(&f, job.precision, start, stop, first, last)
+    return mirror(&job.out, start, stop, seat) if job.mirrored else 0
 
 
 def fill_matrix(
-    cnp.ndarray queries, cnp.ndarray rows, cnp.ndarray out, int metric, double p, int n_threads
+    cnp.ndarray queries, cnp.ndarray rows, cnp.ndarray out, int metric, double p, int n_threads,
+    bint mirrored=False,
 ):
-    """Write the distances from queries to rows into the plain array `out`."""
+    """Write the distances from queries to rows into the plain array `out`.
+
+    If the two are the same, `mirrored` copies most of the lower triangle from the upper.
+    """
     cdef Matrix job = Matrix(
-        describe(queries), describe(rows), describe(out), <Metric>metric, p, DOUBLES
+        describe(queries), describe(rows), describe(out), <Metric>metric, p, DOUBLES, mirrored
     )
     cdef bint by_angle = is_angular(<Metric>metric)
     if metric == INNER_PRODUCT and holds_bytes(&job.queries) and holds_bytes(&job.rows):
@@ -266,4 +289,7 @@ def fill_matrix(
         1 + (total - 1) // (n_threads * (1 + total // (n_threads * MATRIX_STRETCH))),
         PANEL_ROWS if job.queries.n < job.rows.n else TILE_QUERIES,
     )
-    share(fill_stretch, &job, total, unit, max(unit, round_up(total, unit)), n_threads)
+    if mirrored:
+        # A longer stretch fills more entries twice, and a shorter one packs the rows more often.
+        unit = min(unit, round_up(<Py_ssize_t>sqrt(MIRROR_PACKING * total), 4 * TILE_QUERIES))
+    share(fill_stretch, &job, total, unit, unit if mirrored else round_up(total, unit), n_threads)
