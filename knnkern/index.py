@@ -18,9 +18,6 @@ from knnkern._engine.threads import check_threads
 from knnkern._engine.tree import TREE_METRICS
 from knnkern._engine.validation import as_indices, as_mask, as_radii, check_choice, check_k
 
-# Under this share of allowed rows, a batch packs just those instead of scanning all.
-SELECTIVE_SHARE = 1 / 8
-
 # Writers take turns. One lock serves all, so that a forked child can start with a free one.
 _writing = threading.Lock()
 
@@ -311,12 +308,12 @@ def _find(
         among = ("other " if finds_self else "") + ("rows" if mask is None else "rows in the mask")
         k = check_k(k, max(0, n_allowed - finds_self), among=among)
         check_nearest_fit(n_queries, k)
-    selective = n_allowed < SELECTIVE_SHARE * snapshot.shape[0]
+    allowed_share = n_allowed / max(1, snapshot.shape[0])
 
     def find(advance: Any) -> Any:
         parts, start = [], 0
         for piece in pieces:
-            request = Request(piece, k, radii, allowed, own, selective, advance)
+            request = Request(piece, k, radii, allowed, own, allowed_share, advance)
             if len(piece) < n_queries:
                 request = request.part(slice(start, start + len(piece)), piece)
             start += len(piece)

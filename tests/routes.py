@@ -23,7 +23,7 @@ METRICS = [
     ("minkowski", 150),
 ]
 SCREENS = ["components", "tree", "narrow", "bytes", "shorts", "singles", "doubles"]
-ROUTES = ["auto", *SCREENS, "abreast", "direct", "split_rows"]
+ROUTES = ["auto", *SCREENS, "abreast", "direct", "split_rows", "gathered"]
 ALWAYS_FIT = {"MIN_SCREENED_ROWS": 1, "repay_fitting": lambda *_: True}
 
 
@@ -47,6 +47,18 @@ def use_components(self, request):
 
 @contextlib.contextmanager
 def forced(route):
+    masks = contextlib.nullcontext() if route == "auto" else gathering(route == "gathered")
+    with masks, _planned(route):
+        yield
+
+
+def gathering(pays):
+    """Whether the rows that a mask allows are copied out."""
+    return mock.patch.object(planning, "gathering_pays", lambda *_: pays)
+
+
+@contextlib.contextmanager
+def _planned(route):
     planned = planning.plan
 
     def plan(*arguments):
@@ -64,7 +76,7 @@ def forced(route):
         ):
             yield
         return
-    if route in ("auto", "tree"):
+    if route in ("auto", "tree", "gathered"):
         yield
         return
     with (

@@ -10,7 +10,7 @@ import pytest
 import knnkern
 from tests import hostile, oracle
 from tests.compare import may_underflow
-from tests.routes import METRICS, SCREENS, algorithm_for, assert_same, forced
+from tests.routes import METRICS, SCREENS, algorithm_for, assert_same, forced, gathering
 
 
 def assert_every_row_is_kept(index, queries, matrix, mask=None):
@@ -51,6 +51,16 @@ def test_projections_that_float32_rounds_coarsely(isa, offset, spread, metric):
     assert index._snapshot.segments[0].components
 
 
+def test_one_direction_that_float32_codes_in_two_ways(isa):
+    """As the box widens, the direction passes the corners between codes."""
+    multiples = np.repeat(np.random.default_rng(0).uniform(1, 2, (12, 1)), 2, axis=1)
+    for width in np.linspace(0.0015, 0.002, 150):
+        data = np.vstack([multiples, np.tile(1 + width * np.eye(2), (2, 1))]).astype(np.float32)
+        with forced("bytes"):
+            index = knnkern.Index(data, "cosine", algorithm="brute")
+            assert_every_row_is_kept(index, data[:12], oracle.distances(data[:12], data, "cosine"))
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
 @pytest.mark.parametrize("kind", ["line", "low_rank", "bytes", "byte_extremes", "outliers"])
 def test_the_screens_of_large_data(isa, kind, metric):
@@ -58,7 +68,8 @@ def test_the_screens_of_large_data(isa, kind, metric):
     data, queries = hostile.make(1, kind, (8300, 35), 2)
     matrix = oracle.distances(queries, data, metric)
     index = knnkern.Index(data, metric, algorithm="brute", n_threads=1)
-    assert_every_row_is_kept(index, queries, matrix, np.arange(len(data)) % 83 == 0)
+    with gathering(False):
+        assert_every_row_is_kept(index, queries, matrix, np.arange(len(data)) % 83 == 0)
     assert_same(index.search(queries, 20), oracle.nearest(matrix, 20))
 
 

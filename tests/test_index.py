@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import knnkern
-from knnkern._engine import costs, snapshot
+from knnkern._engine import costs, searching, snapshot
 from tests import hostile, oracle
 from tests.routes import ROUTES, algorithm_for, assert_same, forced
 
@@ -28,6 +28,27 @@ def test_masks(algorithm, kind, share):
         assert_same(index.search(queries, k, mask=mask), oracle.nearest(matrix, k))
     assert_same(index.search_radius(queries, 2, mask=mask), oracle.within(matrix, 2))
     assert not index.search_radius(queries, np.inf, mask=np.zeros(3000, bool))[2].any()
+
+
+@pytest.mark.parametrize(("share", "n_searched"), [(0.02, "allowed"), (0.99, "all")])
+def test_a_batch_searches_a_copy_of_the_few_rows_that_a_mask_allows(monkeypatch, share, n_searched):
+    data, queries = hostile.make(0, "normal", (6000, 60), 300)
+    index = knnkern.Index(data[:5000].astype(np.float32))
+    index.add(data[5000:])
+    index.remove(np.arange(0, 6000, 7))
+    data[:5000] = data[:5000].astype(np.float32)
+    mask = np.random.default_rng(0).random(6000) < share
+    allowed = mask & (np.arange(6000) % 7 > 0)
+    find, searched = searching.find, []
+
+    def spy(segments, *others):
+        searched.append(sum(segment.n_alive for segment in segments))
+        return find(segments, *others)
+
+    monkeypatch.setattr(searching, "find", spy)
+    matrix = np.where(allowed, oracle.distances(queries, data), np.nan)
+    assert_same(index.search(queries, 5, mask=mask), oracle.nearest(matrix, 5))
+    assert searched == [allowed.sum() if n_searched == "allowed" else len(index)]
 
 
 @pytest.mark.parametrize("max_neighbors", [None, 1, 40, 2**62, 2**70])

@@ -60,6 +60,9 @@ class Scan(CpuTimed):
     def time_radius(self) -> None:
         self.index.search_radius(self.queries, self.radius)
 
+    def time_mask(self) -> None:
+        self.index.search(self.queries, K, mask=self.data[:, 0] > 1)
+
     def time_100_single_queries(self) -> None:
         for query in self.queries[:100, None]:
             self.index.search(query, K)
@@ -92,3 +95,6 @@ class Matrices(CpuTimed):
 
     def time_pairwise_distances(self, metric: str, data: str) -> None:
         knnkern.pairwise_distances(self.queries, self.data, metric, n_threads=1)
+
+    def time_one_input(self, metric: str, data: str) -> None:
+        knnkern.pairwise_distances(self.data[:1000], metric=metric, n_threads=1)

@@ -16,3 +16,6 @@ class Plan(NamedTuple):
 def plan(
     segments: tuple[Segment, ...], settings: Settings, n_queries: int, k: int | None
 ) -> Plan: ...
+def gathering_pays(
+    segments: tuple[Segment, ...], settings: Settings, n_queries: int, k: int | None, share: float
+) -> bool: ...

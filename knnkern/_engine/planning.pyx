@@ -23,6 +23,7 @@ cdef enum:
     MAX_ABREAST_BYTE_K = 16
     # Ranking abreast has to beat a tree by this factor, as a tree copes better with repeated rows.
     TREE_PREFERENCE = 2
+    GATHERING_SETUP = 100_000  # nanoseconds
 
 NEIGHBOR_BYTES = 16
 # A stretch of this length repays any pass.
@@ -68,6 +69,17 @@ def plan(tuple segments, settings, double n_queries, k):
             PASSES_A_STRETCH * (per_pass + STRETCH_SETUP) * n_queries / (total - per_pass)
         ))
     return tuple.__new__(Plan, (route, n_threads, split_rows, shortest, LONGEST_STRETCH))
+
+
+def gathering_pays(tuple segments, settings, double n_queries, k, double share):
+    """Whether to copy out the share of the rows that a mask allows, and search just those."""
+    cdef double n_rows = sum([segment.n_alive for segment in segments])
+    cdef double n_features = segments[0].rows.shape[1], n_allowed = share * n_rows
+    cdef Times times = scan_and_walk(segments, settings.metric, k or TYPICAL_IN_RADIUS)
+    cdef double in_place = times.per_walk / share if times.per_walk else times.per_query
+    # Gathering counts for more than its time, since it runs on one thread.
+    cdef double gathering = GATHERING_SETUP + 3 * n_rows + 5 * costs.pack(n_allowed, n_features)
+    return gathering < n_queries * (in_place - costs.sweep(settings.metric, n_allowed, n_features))
 
 
 cdef bint shares_rows(double n_rows, double n_features, double k) noexcept:

@@ -32,7 +32,7 @@ class Request(NamedTuple):
     radii: NDArray[np.float64] | None = None
     mask: NDArray[np.bool_] | None = None
     own: NDArray[np.int64] | None = None  # the index that each query must not find
-    selective: bool = False  # the mask allows few rows
+    allowed_share: float = 1  # of the live rows, by the mask
     advance: Callable[[float], object] | None = None  # told of queries done
 
     @property

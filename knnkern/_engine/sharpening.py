@@ -13,6 +13,8 @@ TRIAL_QUERIES, TRIAL_CELLS, MAX_TRIAL_PARTS = 4, 2**20, 8
 MIN_QUERIES_TO_TRY, MIN_TIME_TO_TRY = 256, 10**6
 # Rows that are packed as a search goes take this much longer in 16 bits.
 SECOND_BYTE_PACKING = 0.3
+# Under a stricter mask, most of the codes would be packed in vain.
+MIN_ALLOWED_SHARE = 0.5
 
 
 def sharpened(segment: Segment, settings: Settings, request: Request) -> Segment:
@@ -20,7 +22,7 @@ def sharpened(segment: Segment, settings: Settings, request: Request) -> Segment
     store, rows, n_queries = segment.store, segment.rows, len(request.queries)
     if n_queries < codes.MIN_QUERIES_TO_SHARE_CODES or not store.can_sharpen:
         return segment
-    if segment.rows_visited or segment.components or request.selective:
+    if segment.rows_visited or segment.components or request.allowed_share < MIN_ALLOWED_SHARE:
         return segment
     metric, k = settings.metric, request.n_wanted or TYPICAL_IN_RADIUS
     packing = costs.pack(*rows.shape)

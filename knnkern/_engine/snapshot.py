@@ -31,6 +31,8 @@ PIECE_BYTES = 2**25
 # a row is packed again only a logarithmic number of times.
 MERGE_RATIO = 4
 MAX_KEPT_PLANS = 64
+# The rows that a mask allows are copied out only up to this size, since they count as scratch.
+MAX_GATHERED_BYTES = PIECE_BYTES // 2
 
 
 class Snapshot:
@@ -98,9 +100,27 @@ class Snapshot:
                 self._queries_seen += len(request.queries)
                 if self._queries_seen >= self._next_trial:
                     self._adapt(request)
+            elif allowed := self._gathered(request):
+                return allowed.find(request._replace(mask=None, allowed_share=1))
             return self._search(sharpened(self.segments[0], self.settings, request), request)
         except _kernels.active.BadValue:
             self._name_bad_value(request.queries if request.own is None else request.queries[:0])
+
+    def _gathered(self, request: Request) -> "Snapshot | None":
+        """A snapshot of just the rows that the mask allows, if they are few and this repays it."""
+        segments, settings, share = self.segments, self.settings, request.allowed_share
+        n_queries, k = len(request.queries), request.n_wanted
+        if not (
+            share
+            and planning.gathering_pays(segments, settings, n_queries, k, share)
+            and share * self.shape[0] * self.shape[1] * self.dtype.itemsize <= MAX_GATHERED_BYTES
+            and segments[0].store.is_checked
+        ):
+            return None
+        indices = self.live_indices()
+        indices = indices[np.take(request.mask, indices)]
+        gathered = build_segments(self._rows_at(indices), indices, settings, False, n_queries, k)
+        return Snapshot(gathered, self.next_index, settings)
 
     def _search(self, first: Segment, request: Request) -> Any:
         return self._in_range(searching.find((first, *self.segments[1:]), self.settings, request))
@@ -171,11 +191,15 @@ class Snapshot:
             indices = self.live_indices()
         length = max(1, PIECE_BYTES // (self.shape[1] * self.dtype.itemsize))
         for start in range(0, max(1, len(indices)), length):
-            some = indices[start : start + length]
-            piece = np.empty((len(some), self.shape[1]), self.dtype)
-            for number, which, rows in self._locate(some):
-                piece[which] = self.segments[number].rows[rows]
-            yield piece
+            yield self._rows_at(indices[start : start + length])
+
+    def _rows_at(self, indices: NDArray[np.int64]) -> NDArray[Any]:
+        piece = np.empty((len(indices), self.shape[1]), self.dtype)
+        for number, which, rows in self._locate(indices):
+            if len(self.segments) == 1:
+                return self.segments[0].rows[rows]
+            piece[which] = self.segments[number].rows[rows]
+        return piece
 
     as_queries = pieces
 

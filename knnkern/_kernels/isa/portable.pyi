@@ -63,7 +63,7 @@ class Search:
         radii: NDArray[np.float64] | None = ...,
         mask: NDArray[np.bool_] | None = ...,
         own: NDArray[np.int64] | None = ...,
-        selective: bool = ...,
+        allowed_share: float = ...,
     ) -> None: ...
     def run(
         self,

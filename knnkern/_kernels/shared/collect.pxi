@@ -54,6 +54,7 @@ cdef struct Worker:
     Rows queries
     Py_ssize_t aimed_at  # the query in the ruler, or -1
     const uint8_t* mask  # by index, or NULL
+    double allowed_share  # of the rows, by the mask
     const Segment* segment
     Screen screen
     Limit lowest_limit  # for the tile's unused places

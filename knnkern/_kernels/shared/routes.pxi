@@ -3,6 +3,7 @@
 # As `patience_before`, where much has to be set up anew for the next screen.
 cdef double TREE_PATIENCE = 1 / 24.0, COMPONENT_PATIENCE = 1 / 4.0, ENDLESS_PATIENCE = 2
 cdef double TRIAL_PATIENCE = 1 / 16.0
+cdef double MASK_TIME = 1  # nanoseconds to look a row up in the mask
 
 cpdef enum Route:
     # The planner picks one of the first three. A trial only counts what the bytes let through,
@@ -37,9 +38,16 @@ cdef inline bint is_outdone(const Shelf* shelf, int precision) noexcept nogil:
     return finer.strip_bytes <= s.strip_bytes
 
 
+cdef inline bint repacking_pays(const Worker* w, Py_ssize_t n_queries) noexcept nogil:
+    """Whether to pack just the rows that a mask allows, in place of the kept codes."""
+    cdef const Screen* kept = coded_screen(<Shelf*>w.segment.shelf)
+    cdef double spared = (1 - w.allowed_share) * n_queries * sweep_time(kept, 1)
+    return spared > MASK_TIME + 2 * w.allowed_share * packing_time(w, 1)
+
+
 cdef Py_ssize_t scan_screens(
-    Worker* w, Route route, int coarsest, bint selective, Query** batch, Py_ssize_t n,
-    Py_ssize_t start, Py_ssize_t stop,
+    Worker* w, Route route, int coarsest, Query** batch, Py_ssize_t n, Py_ssize_t start,
+    Py_ssize_t stop,
 ) except -1 nogil:
     """Pass the queries that give up on to ever finer screens, and return how many are left."""
     cdef const Shelf* shelf = w.segment.shelf
@@ -51,9 +59,8 @@ cdef Py_ssize_t scan_screens(
     if forced:
         coarsest = finest = max(0, <int>route - <int>ONLY_BYTES)
     for precision in range(coarsest, min(finest, <int>DOUBLES) + 1):
-        # With few rows allowed, it is cheaper to pack just those.
         codes = NULL
-        if precision == <int>shelf.coarsest and shelf.codes and not (selective and n >= 32):
+        if precision == <int>shelf.coarsest and shelf.codes and not repacking_pays(w, n):
             codes = &kept
         fewest = 1 if codes or forced else queries_to_pack(&shelf.rows, shelf.metric)
         if n < fewest or not offers(shelf, precision):
@@ -90,8 +97,7 @@ cdef int count_waste(Worker* w, Query** batch, Py_ssize_t n) except -1 nogil:
 
 
 cdef int search_segment(
-    Worker* w, Route route, bint selective, Query** batch, Py_ssize_t n, Py_ssize_t start,
-    Py_ssize_t stop,
+    Worker* w, Route route, Query** batch, Py_ssize_t n, Py_ssize_t start, Py_ssize_t stop
 ) except -1 nogil:
     cdef const Shelf* shelf = w.segment.shelf
     cdef int coarsest = shelf.coarsest
@@ -114,5 +120,5 @@ cdef int search_segment(
         s = w.components.screen
         s.narrow = narrowing_pays(&s, stop - start, w.k)
         n = scan(w, &s, &projections, batch, n, start, stop)
-    n = scan_screens(w, route, coarsest, selective, batch, n, start, stop)
+    n = scan_screens(w, route, coarsest, batch, n, start, stop)
     return scan_directly(w, batch, n, start, stop)

@@ -33,7 +33,8 @@ cdef int scan_rows(
     const Codes* codes,
 ) except -1 nogil:
     cdef Screen* s = &w.screen
-    cdef Py_ssize_t i, n_wanted, n_begun = n_queries, row = start, end = stop, home = start
+    cdef Py_ssize_t i, n_wanted, n_blocks = 0, n_begun = n_queries
+    cdef Py_ssize_t row = start, end = stop, home = start
     cdef Py_ssize_t block_rows = panels_per_block(s) * s.panel_rows
     cdef double residual, reach
     cdef Stretch stretch
@@ -68,8 +69,10 @@ cdef int scan_rows(
             sweep_boxes(w, &stretch)
         else:
             sweep_stretch(w, batch, n_queries, &stretch)
-        for i in range(n_queries if w.in_order and row < end else 0):
-            verify_copies(w, batch[i])
+        n_blocks += 1
+        if w.in_order and row < end and count_ones(n_blocks) == 1:  # ever more rarely, to be cheap
+            for i in range(n_queries):
+                verify_copies(w, batch[i])
         n_queries = retire(w, batch, n_queries)
     for i in range(0 if w.segment.shelf.checked else n_begun):
         if row < stop and not batch[i].gave_up:  # no finer screen will read the rest

@@ -31,7 +31,7 @@ cdef struct Quest:  # what the threads of one search share
     Metric metric
     double p
     Route route
-    bint selective
+    double allowed_share
     const double* radii
     const uint8_t* mask
     const int64_t* own
@@ -88,9 +88,7 @@ cdef int search_batch(
         if w.segment.shelf.codes or quest.components:
             cut = round_up(cut, PANEL_ROWS)
         if part * cut < n_rows:
-            search_segment(
-                w, quest.route, quest.selective, batch, n, part * cut, min(n_rows, (part + 1) * cut)
-            )
+            search_segment(w, quest.route, batch, n, part * cut, min(n_rows, (part + 1) * cut))
     for i in range(n):
         j, best = queries[i].number, &queries[i].best
         own = quest.own[j] if quest.own else -1
@@ -114,7 +112,7 @@ cdef int search_stretch(
         part, start, stop = start, 0, quest.queries.n
     cdef Py_ssize_t n_features = quest.queries.n_features
     cdef double n_done = <double>(stop - start) / quest.n_parts
-    w.mask, w.k = quest.mask, quest.k + (quest.own != NULL)
+    w.mask, w.allowed_share, w.k = quest.mask, quest.allowed_share, quest.k + (quest.own != NULL)
     w.first_segment, w.components, w.rows_visited = quest.segments, quest.components, 0
     w.seat, w.buffers = seat, seat.buffers
     prepare_ruler(&w.ruler, quest.metric, quest.p, n_features, &w.buffers[RULER_BUFFER])
@@ -150,20 +148,20 @@ cdef class Search:
     """The k nearest allowed rows within a radius, for each query.
 
     `segments` are (store, first index, indices, alive) in ascending order of index. `k` and
-    `radii` may be None, `own` gives an index to leave out for each query, and `selective` says
-    that the mask allows few rows.
+    `radii` may be None, `own` gives an index to leave out for each query, and `allowed_share`
+    is the share of the rows that the mask allows.
     """
 
     cdef Quest quest
     cdef tuple referred_to
 
     def __cinit__(self, tuple segments, cnp.ndarray queries, k, radii=None, mask=None, own=None,
-                  bint selective=False):
+                  double allowed_share=1):
         cdef Quest* quest = &self.quest
         cdef Store store = segments[0][0]
         cdef tuple segment
         self.referred_to = segments, queries, radii, mask, own
-        quest.queries, quest.k, quest.selective = describe(queries), read_k(k), selective
+        quest.queries, quest.k, quest.allowed_share = describe(queries), read_k(k), allowed_share
         quest.metric, quest.p = store.shelf.metric, store.shelf.p
         quest.radii, quest.own = <const double*>address(radii), <const int64_t*>address(own)
         quest.mask = <const uint8_t*>address(mask)
