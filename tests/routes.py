@@ -54,7 +54,7 @@ def forced(route):
 
 def gathering(pays):
     """Whether the rows that a mask allows are copied out."""
-    return mock.patch.object(planning, "gathering_pays", lambda *_: pays)
+    return mock.patch.object(planning, "gathering_pays", return_value=pays)
 
 
 @contextlib.contextmanager

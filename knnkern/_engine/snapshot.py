@@ -100,13 +100,13 @@ class Snapshot:
                 self._queries_seen += len(request.queries)
                 if self._queries_seen >= self._next_trial:
                     self._adapt(request)
-            elif allowed := self._gathered(request):
+            elif allowed := self._gathered(request, request.mask):
                 return allowed.find(request._replace(mask=None, allowed_share=1))
             return self._search(sharpened(self.segments[0], self.settings, request), request)
         except _kernels.active.BadValue:
             self._name_bad_value(request.queries if request.own is None else request.queries[:0])
 
-    def _gathered(self, request: Request) -> "Snapshot | None":
+    def _gathered(self, request: Request, mask: NDArray[np.bool_]) -> "Snapshot | None":
         """A snapshot of just the rows that the mask allows, if they are few and this repays it."""
         segments, settings, share = self.segments, self.settings, request.allowed_share
         n_queries, k = len(request.queries), request.n_wanted
@@ -118,7 +118,7 @@ class Snapshot:
         ):
             return None
         indices = self.live_indices()
-        indices = indices[np.take(request.mask, indices)]
+        indices = indices[mask[indices]]
         gathered = build_segments(self._rows_at(indices), indices, settings, False, n_queries, k)
         return Snapshot(gathered, self.next_index, settings)
 
