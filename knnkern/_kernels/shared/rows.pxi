@@ -182,15 +182,35 @@ cdef void widen(
         widen_as(<const double*>cells, n, step, out)
 
 
+cdef inline void gather_as(
+    int size, const Rows* rows, const char* cells, Py_ssize_t n, char* out
+) noexcept nogil:
+    cdef Py_ssize_t i, stride = rows.column_stride
+    cdef char[8] own
+    cdef int place
+    if not rows.swapped:
+        for i in range(n):
+            memcpy(out + i * size, cells + i * stride, size)
+        return
+    for i in range(n):  # with a constant size, a load, a swap and a store
+        memcpy(own, cells + i * stride, size)
+        for place in range(size):
+            out[i * size + place] = own[size - 1 - place]
+
+
 cdef void gather_cells(
     const Rows* rows, Py_ssize_t row, Py_ssize_t column, Py_ssize_t n, char* out
 ) noexcept nogil:
     """Copy cells that may be unaligned or byte-swapped."""
-    cdef Py_ssize_t i, place, size = rows.itemsize, reverse = size - 1 if rows.swapped else 0
     cdef const char* cells = row_at(rows, row) + column * rows.column_stride
-    for i in range(n):
-        for place in range(size):
-            out[i * size + place] = cells[i * rows.column_stride + (place ^ reverse)]
+    if rows.itemsize == 8:
+        gather_as(8, rows, cells, n, out)
+    elif rows.itemsize == 4:
+        gather_as(4, rows, cells, n, out)
+    elif rows.itemsize == 2:
+        gather_as(2, rows, cells, n, out)
+    else:
+        gather_as(1, rows, cells, n, out)
 
 
 cdef void read_row(const Rows* rows, Py_ssize_t row, cell* out) noexcept nogil:
