@@ -40,6 +40,22 @@ def test_long_rows_mirror_half_of_the_matrix(isa, n_rows, held_as, dtype, metric
     assert np.isnan(frame).sum() == frame.size - out.size
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
+@pytest.mark.parametrize(("held_as", "dtype"), [("u1", "f4"), ("f4", "f4"), ("f8", "f8")])
+@pytest.mark.parametrize("shape", [(1, 70), (3, 40), (9, 2), (15, 20)])
+def test_many_queries_to_a_few_rows(isa, shape, held_as, dtype, metric):
+    """The two sides are exchanged. `out` has gaps between its lines, and the result has none."""
+    made = hostile.make(4, "pixels", shape, 1100)
+    data, queries = (hostile.cast(255 * rows, held_as) for rows in made)
+    queries[[0, 700]] = 0
+    found = knnkern.pairwise_distances(queries, data, metric, dtype=dtype)
+    assert_meets_contract(found, oracle.distances(queries, data, metric), queries, data, metric)
+    frame = np.full((len(queries), len(data) + 1), np.nan, dtype)
+    knnkern.pairwise_distances(np.asfortranarray(queries), data, metric, out=frame[:, :-1])
+    assert_meets_contract(frame[:, :-1], found, queries, data, metric)
+    assert np.isnan(frame[:, -1]).all()
+
+
 @pytest.mark.parametrize("n_features", [16, 31, 32, 33, 64, 128])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_both_sides_of_a_cosine_matrix_get_the_same_lengths(isa, dtype, n_features):

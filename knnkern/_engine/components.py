@@ -86,15 +86,12 @@ def project(
 
     The cosine distance to a unit vector is 1 minus the projection of the normalised row.
     """
-    # The tile's lanes run along the second argument, and a few axes would leave most of them idle.
-    across = len(basis) < _kernels.active.ROW_MULTIPLE // 2 < len(rows)
-    sides = (basis, rows) if across else (rows, basis)
-    out = np.empty([len(side) for side in sides], np.float32)
+    out = np.empty((len(rows), len(basis)), np.float32)
     try:
-        fill_matrix(*sides, out, metric if metric.name == "cosine" else _PRODUCT, n_threads)
+        fill_matrix(rows, basis, out, metric if metric.name == "cosine" else _PRODUCT, n_threads)
     except _kernels.active.BeyondFloat32:
         return None
-    return np.ascontiguousarray(out.T) if across else out
+    return out
 
 
 def _centred_sample(rows: NDArray[Any], size: int, metric: Metric) -> NDArray[np.float32] | None:

@@ -16,6 +16,7 @@ cdef enum:
     MAX_BLOCK_PANELS = MATRIX_BLOCK_ROWS // (TILE_STRIPS * WIDE_LANES)
     # Each stretch of the longer side codes the shorter side anew, which this many lines repay.
     MATRIX_STRETCH = 1024
+    CROSSWISE_STRETCH = 512  # its entries wait in the cache to be transposed
     MIRROR_PACKING = 16  # packing a row takes as long as this many of its entries
 
 
@@ -225,31 +226,14 @@ cdef struct Matrix:
     Metric metric
     double p
     Precision precision
-    bint mirrored
 
 
-cdef int mirror(const Rows* out, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
-    """Copy these lines, from column `stop` on, to the same columns of the later lines."""
-    cdef Rows columns = out[0], block
-    cdef Py_ssize_t i, line = stop, size = out.itemsize
-    columns.data, columns.n_features, columns.plain = row_at(out, start), stop - start, False
-    columns.row_stride, columns.column_stride = size, out.row_stride
-    while line < out.n:
-        view_plainly(&columns, line, min(out.n, line + 64), &seat.buffers[COPY_BUFFER], &block)
-        for i in range(block.n):
-            memcpy(<char*>row_at(out, line + i) + start * size, row_at(&block, i), block.row_stride)
-        line += block.n
-    return 0
-
-
-cdef int fill_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
-    """Fill these lines of the matrix's longer side."""
-    cdef const Matrix* job = <Matrix*>context
-    cdef Py_ssize_t first = start if job.mirrored else 0, last = job.rows.n
+cdef int fill_part(
+    const Matrix* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t first, Py_ssize_t last,
+    Seat* seat,
+) except -1 nogil:
     cdef Py_ssize_t width = job.rows.n_features
     cdef Filler f
-    if job.queries.n < job.rows.n:
-        first, last, start, stop = start, stop, 0, job.queries.n
     f.queries, f.rows, f.out, f.seat, f.buffers = job.queries, job.rows, job.out, seat, seat.buffers
     f.aimed_at = -1
     prepare_ruler(&f.ruler, job.metric, job.p, width, &f.buffers[RULER_BUFFER])
@@ -258,24 +242,84 @@ cdef int fill_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* se
         or job.queries.n < queries_to_pack(&job.rows, job.metric)
         or width * PANEL_ROWS * sizeof(float) > MATRIX_BYTES
     ):
-        fill_directly(&f, start, stop, first, last)
-    else:
-        fill_by_tiles(&f, job.precision, start, stop, first, last)
-    return mirror(&job.out, start, stop, seat) if job.mirrored else 0
+        return fill_directly(&f, start, stop, first, last)
+    return fill_by_tiles(&f, job.precision, start, stop, first, last)
+
+
+cdef int fill_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat) except -1 nogil:
+    """Fill these lines of the matrix's longer side."""
+    cdef const Matrix* job = <Matrix*>context
+    if job.queries.n < job.rows.n:
+        return fill_part(job, 0, job.queries.n, start, stop, seat)
+    return fill_part(job, start, stop, 0, job.rows.n, seat)
+
+
+cdef int write_transposed(Rows source, char* out, Py_ssize_t stride, Seat* seat) except -1 nogil:
+    cdef Rows columns = source, block
+    cdef Py_ssize_t i, line = 0
+    columns.n, columns.n_features, columns.plain = source.n_features, source.n, False
+    columns.row_stride, columns.column_stride = source.itemsize, source.row_stride
+    if stride == source.n * source.itemsize:
+        copy_rows(&columns, 0, columns.n, out)
+        return 0
+    while line < columns.n:
+        view_plainly(&columns, line, min(columns.n, line + 64), &seat.buffers[COPY_BUFFER], &block)
+        for i in range(block.n):
+            memcpy(out + (line + i) * stride, row_at(&block, i), block.row_stride)
+        line += block.n
+    return 0
+
+
+cdef int fill_mirrored(
+    void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat
+) except -1 nogil:
+    """Fill these lines from the diagonal on, and copy that to the same columns."""
+    cdef const Matrix* job = <Matrix*>context
+    cdef Rows filled = job.out
+    fill_part(job, start, stop, start, job.rows.n, seat)
+    if stop == job.rows.n:
+        return 0
+    filled.data = row_at(&job.out, start) + stop * filled.itemsize
+    filled.n, filled.n_features = stop - start, job.rows.n - stop
+    return write_transposed(
+        filled, <char*>row_at(&job.out, stop) + start * filled.itemsize, filled.row_stride, seat
+    )
+
+
+cdef bint suits_crosswise(const Matrix* job) noexcept:
+    """Where the rows fill under half a panel, or under two and the queries code by column."""
+    cdef Py_ssize_t panel_rows = TILE_STRIPS * (WIDE_LANES if job.precision == DOUBLES else LANES)
+    cdef bint is_short = job.rows.n_features <= MAX_SHORT_COLUMNS
+    return job.queries.n >= 8 * max(job.rows.n, panel_rows) and (
+        job.rows.n < (2 * panel_rows if is_short else panel_rows // 2)
+    )
+
+
+cdef int fill_crosswise(
+    void* context, Py_ssize_t start, Py_ssize_t stop, Seat* seat
+) except -1 nogil:
+    """Fill these lines with the two sides exchanged, so that each lane is a query."""
+    cdef const Matrix* job = <Matrix*>context
+    cdef Matrix turned = Matrix(job.rows, job.queries, job.out, job.metric, job.p, job.precision)
+    cdef Rows lines = job.out
+    turned.rows.data, turned.rows.n = row_at(&job.queries, start), job.queries.n - start
+    lines.n_features = stop - start
+    make_room_for(&lines, job.rows.n, &seat.buffers[BEST_BUFFER], &turned.out)
+    fill_part(&turned, 0, job.rows.n, 0, stop - start, seat)
+    return write_transposed(turned.out, <char*>row_at(&job.out, start), job.out.row_stride, seat)
 
 
 def fill_matrix(
-    cnp.ndarray queries, cnp.ndarray rows, cnp.ndarray out, int metric, double p, int n_threads,
+    cnp.ndarray queries, cnp.ndarray rows, cnp.ndarray out, int code, double p, int n_threads,
     bint mirrored=False,
 ):
     """Write the distances from queries to rows into the plain array `out`.
 
     If the two are the same, `mirrored` copies most of the lower triangle from the upper.
     """
-    cdef Matrix job = Matrix(
-        describe(queries), describe(rows), describe(out), <Metric>metric, p, DOUBLES, mirrored
-    )
-    cdef bint by_angle = is_angular(<Metric>metric)
+    cdef Metric metric = <Metric>code
+    cdef Matrix job = Matrix(describe(queries), describe(rows), describe(out), metric, p, DOUBLES)
+    cdef bint by_angle = is_angular(metric)
     if metric == INNER_PRODUCT and holds_bytes(&job.queries) and holds_bytes(&job.rows):
         job.precision = BYTES
     elif holds(&job.queries, U8) and holds(&job.rows, U8) and not by_angle and metric != MINKOWSKI:
@@ -292,4 +336,9 @@ def fill_matrix(
     if mirrored:
         # A longer stretch fills more entries twice, and a shorter one packs the rows more often.
         unit = min(unit, round_up(<Py_ssize_t>sqrt(MIRROR_PACKING * total), 4 * TILE_QUERIES))
-    share(fill_stretch, &job, total, unit, unit if mirrored else round_up(total, unit), n_threads)
+        share(fill_mirrored, &job, total, unit, unit, n_threads)
+    elif suits_crosswise(&job):
+        unit = min(round_up(unit, PANEL_ROWS), <Py_ssize_t>CROSSWISE_STRETCH)
+        share(fill_crosswise, &job, total, unit, unit, n_threads)
+    else:
+        share(fill_stretch, &job, total, unit, round_up(total, unit), n_threads)
