@@ -16,10 +16,18 @@ def assert_right(index, queries, data, k, metric):
     assert_same(index.search(queries, k), oracle.search(queries, data, k, metric))
 
 
-def test_a_batch_on_few_rows_goes_abreast():
-    snapshot = knnkern.Index(hostile.make(0, "normal", (200, 12), 0)[0])._snapshot
+@pytest.mark.parametrize("n_rows", [10, 200])
+def test_a_batch_on_few_rows_goes_abreast(n_rows):
+    snapshot = knnkern.Index(hostile.make(0, "normal", (n_rows, 12), 0)[0])._snapshot
     routes = [planning.plan(snapshot.segments, snapshot.settings, m, 3).route for m in (2, 500)]
     assert routes == [_kernels.active.Route.PREFER_SCAN, _kernels.active.Route.PREFER_ABREAST]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_ties_that_defeat_ranking_abreast_go_to_the_tree(isa, metric):
+    data, queries = np.split(np.random.default_rng(0).integers(1, 4, size=(400, 2)), [300])
+    with forced("abreast"):
+        assert_right(knnkern.Index(data, metric, algorithm="kd_tree"), queries, data, 4, metric)
 
 
 def test_a_small_first_segment_does_not_send_a_large_one_abreast():

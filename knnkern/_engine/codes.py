@@ -9,9 +9,9 @@ from knnkern._engine import costs
 from knnkern._engine.memory import is_plain
 from knnkern._engine.metrics import Metric
 
-# Fewer rows are measured directly, which keeps `add` of a single row cheap.
-MIN_SCREENED_ROWS = 48
-# So are rows with fewer pairs of cells to compare in all. Each row adds a few cells' worth.
+# Fewer rows get neither codes nor a tree. They are fitted only for a batch to be ranked abreast.
+MIN_SCREENED_ROWS, MIN_QUERIES_FOR_FEW_ROWS = _kernels.active.FEWEST_ROWS_TO_SCAN, 128
+# Fewer pairs of cells are measured directly. Each row costs as much as some more cells.
 MIN_PAIRS_TO_FIT, ROW_OVERHEAD = 2**16, 32
 # For fewer queries, a lone search packs as it goes.
 MIN_QUERIES_TO_KEEP_CODES = 192
@@ -33,7 +33,8 @@ MAX_REFIT_CELLS = 2**27
 def repay_fitting(store: Any, n_queries: int) -> bool:
     n_rows, n_features = store.rows.shape
     n_pairs = n_queries * n_rows * (n_features + ROW_OVERHEAD)
-    return n_pairs >= MIN_PAIRS_TO_FIT and n_queries >= store.fewest_to_screen
+    fewest = store.fewest_to_screen if n_rows >= MIN_SCREENED_ROWS else MIN_QUERIES_FOR_FEW_ROWS
+    return n_pairs >= MIN_PAIRS_TO_FIT and n_queries >= fewest
 
 
 def repay_packing(store: Any, n_queries: int) -> bool:

@@ -91,6 +91,8 @@ cdef bint suits_abreast(store, metric, double n_queries, k):
     kernels, rows = _kernels.active, store.rows
     if n_queries < max(8, kernels.QUERIES_A_VECTOR) or not kernels.allows_abreast(store, k):
         return False
+    if 2 * (k + 1) >= len(rows):  # most rows would be verified in any case
+        return False
     return rows.itemsize > 1 or not (
         metric.name == "cosine" or rows.size > MAX_ABREAST_BYTES or k > MAX_ABREAST_BYTE_K
     )

@@ -10,6 +10,7 @@ from knnkern import _kernels
 from knnkern._engine import costs, planning, searching
 from knnkern._engine.adapting import faster_form, first_trial
 from knnkern._engine.building import build_segments
+from knnkern._engine.codes import MIN_SCREENED_ROWS
 from knnkern._engine.memory import is_read_only_map, memory_map_of
 from knnkern._engine.neighbors import Nearest
 from knnkern._engine.planning import Plan
@@ -219,7 +220,9 @@ class Snapshot:
             indices = np.concatenate([*(segment.live_indices() for segment in absorbed), added])
         if absorbed:
             rows = np.concatenate([*(segment.live_rows() for segment in absorbed), rows])
-        merged = build_segments(rows, indices, self.settings, not absorbed, costs.EXPECTED_QUERIES)
+        # A few rows are measured directly, which keeps adding them one by one cheap.
+        n_queries = costs.EXPECTED_QUERIES if n_rows >= MIN_SCREENED_ROWS else 0
+        merged = build_segments(rows, indices, self.settings, not absorbed, n_queries)
         return Snapshot((*kept, *merged), next_index, self.settings)
 
     def without(self, indices: NDArray[np.int64]) -> "Snapshot":

@@ -9,6 +9,7 @@ _Flat = tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]
 
 ISA: str
 BOX_SHAPE: tuple[int, int]
+FEWEST_ROWS_TO_SCAN: int
 FEWEST_TO_PACK: int
 MAX_CODED_COLUMNS: int
 NARROWS_QUERIES: bool
@@ -84,7 +85,7 @@ def fill_matrix(
     queries: NDArray[Any],
     rows: NDArray[Any],
     out: NDArray[Any],
-    metric: int,
+    code: int,
     p: float,
     n_threads: int,
     mirrored: bool = ...,

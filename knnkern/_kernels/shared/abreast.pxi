@@ -117,11 +117,8 @@ cdef inline int verify_places(
 cdef inline int finish_query(
     Worker* w, Query* q, const Ranking* ranking, Py_ssize_t column, Probe* probe
 ) except -1 nogil:
-    """Verify the first k, and any others that could count. Give up if the last place could."""
+    """After the first k, verify any others that could count. Give up if the last place could."""
     cdef Py_ssize_t first = min(w.k, ranking.n_places), stop = first
-    if q.best.size:
-        settle(&q.best, &w.buffers[SORT_BUFFER])
-    verify_places(w, q, ranking, column, 0, first)
     q.gave_up = False
     if first and ranking.keys[first - 1][column] < ranking.exact_below:
         if is_bytes(&w.ruler, &w.queries, q.row):
@@ -182,6 +179,11 @@ cdef Py_ssize_t scan_abreast(Worker* w, Query** batch, Py_ssize_t n_queries) exc
         own.residual = 0
         pack(&own, &w.ruler, &w.queries, first, NULL, n, panel, NULL, squares, w.buffers)
         rank_rows(&w.tile, s, panel, &ranking)
+        # Each loop is one long chain of steps a query. Apart, they overlap from query to query.
+        for i in range(n):
+            if batch[first + i].best.size:
+                settle(&batch[first + i].best, &w.buffers[SORT_BUFFER])
+            verify_places(w, batch[first + i], &ranking, i, 0, min(w.k, ranking.n_places))
         for i in range(n):
             probe.stats = Code(own.residual, squares[i], 0)
             finish_query(w, batch[first + i], &ranking, i, &probe)

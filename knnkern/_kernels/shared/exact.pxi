@@ -279,12 +279,12 @@ cdef inline void measure_cells(
     Py_ssize_t n, double cutoff, double* out,
 ) noexcept nogil:
     cdef Py_ssize_t i = 0, fetched = 0 if needs_prefetch(rows, chosen, n) else n
-    cdef Py_ssize_t ahead = rows_ahead(rows) + WIDE_LANES
+    cdef Py_ssize_t ahead = rows_ahead(rows) + WIDE_LANES if fetched < n else 0
     cdef const operand* xs[WIDE_LANES]
     # On wide rows, a group with few real ones takes longer than they do alone.
-    cdef Py_ssize_t fewest = 1 if ruler.n_features <= 4 * N_SUMS else WIDE_LANES // 2
-    if ruler.group_rows < WIDE_LANES:
-        fewest = n + 1
+    cdef Py_ssize_t fewest = 1 + (n == 1) if ruler.n_features <= 4 * N_SUMS else WIDE_LANES // 2
+    if ruler.group_rows < WIDE_LANES and (metric == MINKOWSKI or not holds_as(kind, rows)):
+        fewest = n + 1  # there is scratch for one row only
     while i < n:
         while fetched < min(n, i + ahead):
             prefetch_row(rows, chosen[fetched])

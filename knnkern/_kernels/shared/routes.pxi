@@ -56,6 +56,8 @@ cdef Py_ssize_t scan_screens(
     cdef int precision, fewest, finest = DOUBLES
     cdef bint forced = route >= ONLY_NARROW
     cdef Screen s
+    if shelf.rows.n < MIN_SCANNED_ROWS and not forced:
+        return n
     if forced:
         coarsest = finest = max(0, <int>route - <int>ONLY_BYTES)
     for precision in range(coarsest, min(finest, <int>DOUBLES) + 1):
@@ -107,11 +109,13 @@ cdef int search_segment(
     w.aimed_at = -1
     if route == TRY_BYTES:
         return count_waste(w, batch, n)
+    if route == PREFER_ABREAST and is_entire and can_go_abreast(shelf, w.k):
+        n, route = scan_abreast(w, batch, n), PREFER_TREE  # which copes with the ties that are left
+    if not n:
+        return 0
     if route == PREFER_TREE and is_entire and shelf.tree.order:
         w.patience = TREE_PATIENCE
         n, coarsest = walk_tree(w, batch, n), DOUBLES
-    elif route == PREFER_ABREAST and is_entire and can_go_abreast(shelf, w.k):
-        n = scan_abreast(w, batch, n)
     elif w.components and w.segment == w.first_segment and route < ONLY_NARROW:
         # Its positions are not rows, so a query cannot give up on just a part of them.
         w.patience = COMPONENT_PATIENCE if is_entire else ENDLESS_PATIENCE

@@ -133,7 +133,9 @@ cdef Py_ssize_t scan(
 
 
 cdef inline Py_ssize_t direct_block_rows(const Rows* rows) noexcept nogil:
-    return min(<Py_ssize_t>DIRECT_BLOCK_ROWS, rows_per_block(rows))
+    """A vector's worth are measured side by side, which matters more than the cache does."""
+    cdef Py_ssize_t fewest = WIDE_LANES if rows.plain else 1
+    return max(fewest, min(<Py_ssize_t>DIRECT_BLOCK_ROWS, rows_per_block(rows)))
 
 
 cdef int scan_directly(

@@ -2,6 +2,7 @@
 
 cdef enum:
     CENTRE_ROWS = 6  # of float64: the origin, three centres, and room for those in float32
+    MIN_SCANNED_ROWS = 48  # fewer are measured as soon as a query is coded and verified
     MAX_PANEL_BYTES = 37 << 20
 
 cdef int NARROW_BYTES = 4  # its place among a shelf's failures
@@ -306,4 +307,5 @@ def fit_byte_grid(cnp.ndarray sample, int metric):
     return centre, s.scale
 
 
-ROW_MULTIPLE, MAX_CODED_COLUMNS, FEWEST_TO_PACK = PANEL_ROWS, MAX_BYTE_COLUMNS, QUERIES_TO_PACK
+ROW_MULTIPLE, MAX_CODED_COLUMNS = PANEL_ROWS, MAX_BYTE_COLUMNS
+FEWEST_TO_PACK, FEWEST_ROWS_TO_SCAN = QUERIES_TO_PACK, MIN_SCANNED_ROWS

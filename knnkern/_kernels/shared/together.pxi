@@ -247,6 +247,6 @@ cdef int verify_together(
             row += BAND_ROWS
         for i in range(party.size):
             take_stock(w, batch[i])
-            give_up_if_hopeless(w, batch[i], batch[i].count)
+            give_up_unless_done(w, batch[i])
         batch, n_queries = batch + party.size, n_queries - party.size
     return 0

@@ -106,6 +106,11 @@ cdef inline bint give_up_if_hopeless(
     return q.gave_up
 
 
+cdef inline void give_up_unless_done(const Worker* w, Query* q) noexcept nogil:
+    if q.count:
+        give_up_if_hopeless(w, q, q.count)
+
+
 cdef inline int32_t key_without_slack(const Worker* w, const Query* q) noexcept nogil:
     return key_of(w.screen.precision, score_limit(&w.screen, &w.ruler, &q.probe, 0, q.best.limit))
 
@@ -149,8 +154,7 @@ cdef int drain(Worker* w, Query* q) except -1 nogil:
     cdef Py_ssize_t n_wanted = w.k
     while q.count:
         verify_up_to(w, q, choose_pivot(w, q, n_wanted))
-        if give_up_if_hopeless(w, q, q.count):
-            break
+        give_up_unless_done(w, q)
         n_wanted = next_round(n_wanted)
     return 0
 
