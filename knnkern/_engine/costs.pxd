@@ -6,3 +6,4 @@ cdef double abreast(metric, double n_rows, double n_features, double k, double n
 cpdef double verify(metric, double n_rows, double n_features, int itemsize)
 cpdef double walk(double rows_visited, double n_features, double k=*)
 cpdef Py_ssize_t threads_for(double time, n_threads)
+cdef double verify_one(metric, double n_features)

@@ -156,13 +156,17 @@ class Snapshot:
             return int(np.count_nonzero(mask))
         return int(np.count_nonzero(mask[self.live_indices()]))
 
-    def _locate(self, indices: NDArray[np.int64]) -> Iterator[tuple[int, Any, NDArray[np.int64]]]:
-        """For each segment that is named: its number, which of `indices`, and their rows."""
+    def _owners(self, indices: NDArray[np.int64]) -> list[tuple[int, Any]]:
+        if len(self.segments) == 1:
+            return [(0, slice(None))]
         firsts = [segment.first_index for segment in self.segments]
         owners = np.maximum(np.searchsorted(firsts, indices, side="right") - 1, 0)
-        for number in np.flatnonzero(np.bincount(owners)):
-            segment, which = self.segments[number], owners == number
-            wanted = indices[which]
+        return [(n, owners == n) for n in np.flatnonzero(np.bincount(owners)).tolist()]
+
+    def _locate(self, indices: NDArray[np.int64]) -> Iterator[tuple[int, Any, NDArray[np.int64]]]:
+        """For each segment that may be named: its number, which of `indices`, and their rows."""
+        for number, which in self._owners(indices):
+            segment, wanted = self.segments[number], indices[which]
             if segment.indices is None:
                 rows = wanted - segment.first_index
                 found = (rows >= 0) & (rows < len(segment.rows))
@@ -173,7 +177,7 @@ class Snapshot:
                 found[found] = segment.alive[rows[found]]
             if not found.all():
                 refuse_index(wanted[~found][0])
-            yield int(number), which, rows
+            yield number, which, rows
 
     def check_live(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         list(self._locate(indices))
@@ -181,7 +185,7 @@ class Snapshot:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.result_type(*(segment.rows.dtype for segment in self.segments))
+        return np.result_type(*[segment.rows.dtype for segment in self.segments])
 
     def pieces(self, indices: NDArray[np.int64] | None = None) -> Iterator[NDArray[Any]]:
         """The rows with these indices (or all live ones) in order, without copying many at once."""
