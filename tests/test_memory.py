@@ -133,3 +133,14 @@ def test_a_result_too_large_is_refused_when_each_piece_fits(monkeypatch):
     monkeypatch.setattr(snapshot, "PIECE_BYTES", 800)
     with pytest.raises(MemoryError, match="max_neighbors"):
         knnkern.Index(np.full((1500, 1), 0.5)).search_radius(None, 0, rows=np.arange(1500))
+
+
+@pytest.mark.parametrize("share", [0.001, 0.06, 0.5])
+def test_a_mask_on_many_short_rows(share):
+    rng = np.random.default_rng(4)
+    data = rng.integers(256, size=(8_000_000, 4), dtype=np.uint8)
+    index = knnkern.Index(data, algorithm="brute", n_threads=1)
+    mask = rng.random(len(data), np.float32) < share
+    with forced("gathered"), traced() as memory:
+        index.search(data[:4], 5, mask=mask)
+    assert mask.nbytes < memory.peak <= SCRATCH_A_THREAD

@@ -1,9 +1,10 @@
-"""Arithmetic that takes a quicker road than the definition's, and must arrive at its bits."""
+"""Steps that take a quicker road than the definition's, and must arrive at its bits."""
 
 import numpy as np
 import pytest
 
 import knnkern
+from knnkern._engine import building
 from tests import hostile, oracle
 from tests.routes import assert_same, forced
 
@@ -114,3 +115,23 @@ def test_a_search_that_ends_early_still_refuses_a_later_nan(isa, n_threads):
     data[-1, 3] = np.nan
     with pytest.raises(ValueError, match="row 39999 of data"):
         knnkern.search(data[:5], data, 2, n_threads=n_threads)
+
+
+def test_a_search_that_ends_early_reads_no_row_that_is_left_out(isa, monkeypatch, tmp_path):
+    monkeypatch.setattr(building, "MAX_MAPPED_CODE_BYTES", 0)
+    data = np.random.default_rng(12).normal(size=(40_000, 40))
+    data[39_000, 3] = np.nan
+    np.save(tmp_path / "rows.npy", data)
+    index = knnkern.Index(np.load(tmp_path / "rows.npy", mmap_mode="r"), n_threads=1)
+    index.remove([39_000])
+    assert index.search(data[:20], 1)[1].ravel().tolist() == list(range(20))
+
+
+@pytest.mark.parametrize("route", ["singles", "doubles"])
+def test_a_limit_that_overflows_ends_no_search(isa, route):
+    """Until the one large row is packed, no score seems able to reach the radius."""
+    data = 1e-200 * np.random.default_rng(13).normal(size=(20_000, 8))
+    data[15_001] = 1e150
+    with forced(route):
+        found = knnkern.Index(data, "inner_product").search_radius(np.ones((5, 8)), -1e149)
+    assert found[1].tolist() == [15_001] * 5

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern._engine import codes, components, costs, searching
-from knnkern._engine.building import equip, wants_fit, wants_tree
+from knnkern._engine.building import equip, wants_tree
 from knnkern._engine.searching import Request
 from knnkern._engine.segments import Segment, Settings
 from knnkern._engine.tree import rows_visited
@@ -30,7 +30,7 @@ def faster_form(segment: Segment, settings: Settings, request: Request, n_querie
         return segment
     if n_queries > 2 * segment.planned_for:
         tree = wants_tree(rows, settings, False, n_queries)
-        if tree or codes.repay_packing(store, n_queries) or wants_fit(store, n_queries):
+        if tree or (store.codes is None and codes.repay_fitting(store, n_queries)):
             store = store.copy(with_codes=True)
             is_first = n_queries == len(request.queries)  # and so may be the only search
             if is_first and not tree and codes.packs_as_it_goes(rows, n_queries, request.k or 1):

@@ -97,16 +97,11 @@ def _built_segments(
     return (_segment(store, indices, n_queries),)
 
 
-def wants_fit(store: Any, n_queries: int) -> bool:
-    """Rows too few for codes still need it, to be ranked abreast."""
-    return not store.is_fitted and codes.repay_fitting(store, n_queries)
-
-
-def _wants_codes(store: Any, settings: Settings, n_queries: int, tree: bool) -> bool:
+def _wants_codes(store: Any, settings: Settings, tree: bool) -> bool:
     # Between a few columns and many, large batches can prefer the scan to the tree.
     if tree and (settings.algorithm == "kd_tree" or store.rows.shape[1] <= SURE_COLUMNS):
         return False
-    return codes.repay_packing(store, n_queries)
+    return store.codes is None and len(store.rows) >= codes.MIN_SCREENED_ROWS
 
 
 def equip(
@@ -119,9 +114,10 @@ def equip(
     only_k: int | None = None,
 ) -> None:
     """Fill a store's rows from `source`, and give it the codes and the tree that it lacks."""
-    if (tree and not store.is_fitted) or wants_fit(store, n_queries):
+    screened = codes.repay_fitting(store, n_queries)
+    if (screened or tree) and not store.is_fitted:
         store.fit(source)
-    if _wants_codes(store, settings, n_queries, tree):
+    if screened and _wants_codes(store, settings, tree):
         codes.add_codes(store, source, settings.metric, only_k, n_threads)
     elif store.codes is None and (not tree or store.rows is not source):
         store.fill(source, n_threads)

@@ -10,7 +10,7 @@ from knnkern._engine.memory import is_plain
 from knnkern._engine.metrics import Metric
 
 # Fewer rows get neither codes nor a tree. They are fitted only for a batch to be ranked abreast.
-MIN_SCREENED_ROWS, MIN_QUERIES_FOR_FEW_ROWS = _kernels.active.FEWEST_ROWS_TO_SCAN, 128
+MIN_SCREENED_ROWS, MIN_QUERIES_FOR_FEW_ROWS = _kernels.active.MIN_SCREENED_ROWS, 128
 # Fewer pairs of cells are measured directly. Each row costs as much as some more cells.
 MIN_PAIRS_TO_FIT, ROW_OVERHEAD = 2**16, 32
 # For fewer queries, a lone search packs as it goes.
@@ -35,11 +35,6 @@ def repay_fitting(store: Any, n_queries: int) -> bool:
     n_pairs = n_queries * n_rows * (n_features + ROW_OVERHEAD)
     fewest = store.fewest_to_screen if n_rows >= MIN_SCREENED_ROWS else MIN_QUERIES_FOR_FEW_ROWS
     return n_pairs >= MIN_PAIRS_TO_FIT and n_queries >= fewest
-
-
-def repay_packing(store: Any, n_queries: int) -> bool:
-    is_bare = store.codes is None and len(store.rows) >= MIN_SCREENED_ROWS
-    return is_bare and repay_fitting(store, n_queries)
 
 
 def packs_as_it_goes(rows: NDArray[Any], n_queries: int, k: int) -> bool:

@@ -47,7 +47,7 @@ def plan(tuple segments, settings, double n_queries, k):
     cdef Times times = scan_and_walk(segments, metric, n_found)
     cdef double per_pass = times.per_pass, total = per_pass + times.per_query * n_queries
     cdef double selecting = costs.select(metric, n_found, n_features) * n_queries, coding, abreast
-    cdef bint is_scanned = n_rows >= <double>_kernels.active.FEWEST_ROWS_TO_SCAN
+    cdef bint is_scanned = n_rows >= <double>_kernels.active.MIN_SCREENED_ROWS
     cdef bint together = is_scanned and shares_rows(n_rows, n_features, n_found)
     route = scan = routes.PREFER_SCAN
     if not is_scanned:

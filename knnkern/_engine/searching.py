@@ -120,7 +120,7 @@ def _in_order_of(leaves: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def join(parts: list[Any]) -> Any:
-    """The results for consecutive stretches of queries, as one."""
+    """Pairs of arrays or Flats for consecutive stretches, as one."""
     if len(parts) == 1:
         return parts[0]
     if len(parts[0]) == 2:

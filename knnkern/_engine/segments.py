@@ -40,5 +40,12 @@ class Segment(NamedTuple):
             indices = np.arange(self.first_index, self.first_index + len(self.rows), dtype=np.int64)
         return indices if self.alive is None else indices[self.alive]
 
+    def allowed_by(self, mask: NDArray[np.bool_]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """A copy of the live rows that the mask allows, and their indices."""
+        first, indices = self.first_index, self.indices
+        allowed = mask[first : first + len(self.rows)] if indices is None else mask[indices]
+        places = np.flatnonzero(allowed if self.alive is None else allowed & self.alive)
+        return self.rows[places], places + first if indices is None else indices[places]
+
     def live_rows(self) -> NDArray[Any]:
         return self.rows if self.alive is None else self.rows[self.alive]

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knnkern import _kernels
-from knnkern._engine import costs, planning, searching
+from knnkern._engine import codes, costs, planning, searching
 from knnkern._engine.adapting import faster_form, first_trial
 from knnkern._engine.building import build_segments
-from knnkern._engine.codes import MIN_SCREENED_ROWS
 from knnkern._engine.memory import is_read_only_map, memory_map_of
 from knnkern._engine.neighbors import Nearest
 from knnkern._engine.planning import Plan
@@ -33,7 +32,7 @@ PIECE_BYTES = 2**25
 MERGE_RATIO = 4
 MAX_KEPT_PLANS = 64
 # The rows that a mask allows are copied out only up to this size, since they count as scratch.
-MAX_GATHERED_BYTES = PIECE_BYTES // 2
+MAX_GATHERED_BYTES = 2**25
 
 
 class Snapshot:
@@ -111,16 +110,14 @@ class Snapshot:
         """A snapshot of just the rows that the mask allows, if they are few and this repays it."""
         segments, settings, share = self.segments, self.settings, request.allowed_share
         n_queries, k = len(request.queries), request.n_wanted
-        if not (
-            share
-            and planning.gathering_pays(segments, settings, n_queries, k, share)
-            and share * self.shape[0] * self.shape[1] * self.dtype.itemsize <= MAX_GATHERED_BYTES
-            and segments[0].store.is_checked
-        ):
+        if not share or not planning.gathering_pays(segments, settings, n_queries, k, share):
             return None
-        indices = self.live_indices()
-        indices = indices[mask[indices]]
-        gathered = build_segments(self._rows_at(indices), indices, settings, False, n_queries, k)
+        # Beside its cells, a row may come to need a tree's 4 bytes a cell and a few indices.
+        size = share * self.shape[0] * (self.shape[1] * (self.dtype.itemsize + 4) + 32)
+        if size > MAX_GATHERED_BYTES or not segments[0].store.is_checked:
+            return None
+        rows, indices = searching.join([segment.allowed_by(mask) for segment in segments])
+        gathered = build_segments(rows, indices, settings, False, n_queries, k)
         return Snapshot(gathered, self.next_index, settings)
 
     def _search(self, first: Segment, request: Request) -> Any:
@@ -196,15 +193,11 @@ class Snapshot:
             indices = self.live_indices()
         length = max(1, PIECE_BYTES // (self.shape[1] * self.dtype.itemsize))
         for start in range(0, max(1, len(indices)), length):
-            yield self._rows_at(indices[start : start + length])
-
-    def _rows_at(self, indices: NDArray[np.int64]) -> NDArray[Any]:
-        piece = np.empty((len(indices), self.shape[1]), self.dtype)
-        for number, which, rows in self._locate(indices):
-            if len(self.segments) == 1:
-                return self.segments[0].rows[rows]
-            piece[which] = self.segments[number].rows[rows]
-        return piece
+            some = indices[start : start + length]
+            piece = np.empty((len(some), self.shape[1]), self.dtype)
+            for number, which, rows in self._locate(some):
+                piece[which] = self.segments[number].rows[rows]
+            yield piece
 
     as_queries = pieces
 
@@ -225,7 +218,7 @@ class Snapshot:
         if absorbed:
             rows = np.concatenate([*(segment.live_rows() for segment in absorbed), rows])
         # A few rows are measured directly, which keeps adding them one by one cheap.
-        n_queries = costs.EXPECTED_QUERIES if n_rows >= MIN_SCREENED_ROWS else 0
+        n_queries = costs.EXPECTED_QUERIES if n_rows >= codes.MIN_SCREENED_ROWS else 0
         merged = build_segments(rows, indices, self.settings, not absorbed, n_queries)
         return Snapshot((*kept, *merged), next_index, self.settings)
 

@@ -9,7 +9,7 @@ _Flat = tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]
 
 ISA: str
 BOX_SHAPE: tuple[int, int]
-FEWEST_ROWS_TO_SCAN: int
+MIN_SCREENED_ROWS: int
 FEWEST_TO_PACK: int
 MAX_CODED_COLUMNS: int
 NARROWS_QUERIES: bool

@@ -127,6 +127,11 @@ cdef inline double limit_at(const Worker* w, const Query* q, double distance) no
     return score_limit(&w.screen, &w.ruler, &q.probe, q.slack, distance)
 
 
+cdef inline bint has_only_copies(const Worker* w, const Query* q) noexcept nogil:
+    """Whether it has k rows that are as near as any can be, and that later ones would lose to."""
+    return w.in_order and q.best.n_sorted == w.k and q.best.limit == q.probe.nearest
+
+
 cdef void refresh(const Worker* w, Query* q) noexcept nogil:
     """Bring the query's limits up to date with its verified neighbours."""
     cdef double distance = q.best.limit
@@ -134,7 +139,7 @@ cdef void refresh(const Worker* w, Query* q) noexcept nogil:
     q.key_limit = key_of(w.screen.precision, q.limit)
     if w.screen.error:
         w.box_limits[q.row] = box_limit(&w.components.axes, &w.ruler, q.probe.length, distance)
-    if w.in_order and q.best.n_sorted == w.k and (q.slack == 0 or distance == q.probe.nearest):
+    if has_only_copies(w, q) or (w.in_order and q.best.n_sorted == w.k and q.slack == 0):
         q.limit = limit_at(w, q, nextafter(distance, -INFINITY))
     apply_guess(w, q)
 

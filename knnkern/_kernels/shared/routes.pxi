@@ -13,13 +13,19 @@ cpdef enum Route:
 
 
 cdef Py_ssize_t try_screen(
-    Worker* w, const Screen* s, const Codes* codes, Query** batch, Py_ssize_t n, Py_ssize_t start,
-    Py_ssize_t stop,
+    Worker* w, const Screen* s, const Screen* finer, const Codes* codes, Query** batch,
+    Py_ssize_t n, Py_ssize_t start, Py_ssize_t stop,
 ) except -1 nogil:
-    """`scan`, unless a better screen follows and this one has been failing."""
+    """`scan`, unless this screen has been failing and a `finer` one follows."""
     cdef int record = NARROW_BYTES if s.narrow and s.lossless else <int>s.precision
-    if not n or (w.patience < ENDLESS_PATIENCE and pass_over(w.segment.shelf, record)):
+    if not n or (finer and pass_over(w.segment.shelf, record)):
         return n
+    if not finer:
+        w.patience = ENDLESS_PATIENCE
+    elif finer.precision == s.precision:  # it needs no packing, and verifies nothing
+        w.patience = sweep_time(s, 1) / (HIT_TIME + measuring_time(&w.ruler, 1))
+    else:
+        w.patience = patience_before(w, finer, n)
     cdef Py_ssize_t n_left = scan(w, s, codes, batch, n, start, stop)
     note_failures(w.segment.shelf, record, n_left, n)
     return n_left
@@ -53,10 +59,11 @@ cdef Py_ssize_t scan_screens(
     cdef const Shelf* shelf = w.segment.shelf
     cdef Codes kept = Codes(shelf.codes, shelf.biases, NULL, 0)
     cdef const Codes* codes
+    cdef const Screen* finer
     cdef int precision, fewest, finest = DOUBLES
     cdef bint forced = route >= ONLY_NARROW
     cdef Screen s
-    if shelf.rows.n < MIN_SCANNED_ROWS and not forced:
+    if shelf.rows.n < MIN_SCREENED and not forced:
         return n
     if forced:
         coarsest = finest = max(0, <int>route - <int>ONLY_BYTES)
@@ -75,13 +82,13 @@ cdef Py_ssize_t scan_screens(
         if forced:
             s.narrow = route == ONLY_NARROW and uses_dot(&s)
         elif s.narrow and s.lossless:  # the whole bytes follow, as they score such rows exactly
-            w.patience = min(0.5, sweep_time(&s, 1) / (HIT_TIME + measuring_time(&w.ruler, 1)))
-            n, s.narrow = try_screen(w, &s, codes, batch, n, start, stop), False
-        w.patience = ENDLESS_PATIENCE
+            n = try_screen(w, &s, &shelf.screens[precision], codes, batch, n, start, stop)
+            s.narrow = False
+        finer = NULL
         # A finer screen is no help to Minkowski, whose bound is loose by nature.
-        if n and precision < finest and w.ruler.metric != MINKOWSKI:
-            w.patience = patience_before(w, &shelf.screens[next_finer(shelf, precision)], n)
-        n = try_screen(w, &s, codes, batch, n, start, stop)
+        if precision < finest and w.ruler.metric != MINKOWSKI:
+            finer = &shelf.screens[next_finer(shelf, precision)]
+        n = try_screen(w, &s, finer, codes, batch, n, start, stop)
     return n
 
 

@@ -11,7 +11,7 @@ cdef Py_ssize_t retire(Worker* w, Query** batch, Py_ssize_t n_queries) except -1
     cdef Query* q
     for i in range(n_queries):
         q = batch[i]
-        if q.limit > -INFINITY:
+        if not q.gave_up and not has_only_copies(w, q):
             batch[i], batch[n_left] = batch[n_left], q
             n_left += 1
         else:
@@ -19,13 +19,28 @@ cdef Py_ssize_t retire(Worker* w, Query** batch, Py_ssize_t n_queries) except -1
     return n_left
 
 
-cdef Py_ssize_t check_rest(Worker* w, Py_ssize_t row, Py_ssize_t stop) except -1 nogil:
+cdef inline bint any_gave_up(Query** batch, Py_ssize_t n_queries) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n_queries):
+        if batch[i].gave_up:
+            return True
+    return False
+
+
+cdef int check_rest(Worker* w, Py_ssize_t row, Py_ssize_t stop) except -1 nogil:
+    """Refuse what packing the remaining rows would have refused."""
     cdef Rows* rows = <Rows*>&w.segment.shelf.rows
+    cdef Py_ssize_t first, longest = rows_per_block(rows)
     while row < stop:
-        check_block(rows, row, min(stop, row + rows_per_block(rows)), w.seat)
-        spend(w.seat, measuring_time(&w.ruler, rows_per_block(rows)))
-        row += rows_per_block(rows)
-    return row
+        first = row
+        while row < min(stop, first + longest) and is_allowed(w, row):
+            row += 1
+        if row == first:
+            row += 1
+        else:
+            check_block(rows, first, row, w.seat)
+        spend(w.seat, measuring_time(&w.ruler, row - first))
+    return 0
 
 
 cdef int scan_rows(
@@ -74,9 +89,9 @@ cdef int scan_rows(
             for i in range(n_queries):
                 verify_copies(w, batch[i])
         n_queries = retire(w, batch, n_queries)
-    for i in range(0 if w.segment.shelf.checked else n_begun):
-        if row < stop and not batch[i].gave_up:  # no finer screen will read the rest
-            row = check_rest(w, row, stop)
+    # A query that gave up has a finer screen read the rest.
+    if not w.segment.shelf.checked and not any_gave_up(batch, n_begun):
+        check_rest(w, row, stop)
     w.rows_seen = stop - start
     n_wanted = w.k
     while are_shared(w, batch, n_queries, stop - start, n_wanted):

@@ -2,7 +2,7 @@
 
 cdef enum:
     CENTRE_ROWS = 6  # of float64: the origin, three centres, and room for those in float32
-    MIN_SCANNED_ROWS = 48  # fewer are measured as soon as a query is coded and verified
+    MIN_SCREENED = 48  # fewer are measured as soon as a query is coded and verified
     MAX_PANEL_BYTES = 37 << 20
 
 cdef int NARROW_BYTES = 4  # its place among a shelf's failures
@@ -308,4 +308,4 @@ def fit_byte_grid(cnp.ndarray sample, int metric):
 
 
 ROW_MULTIPLE, MAX_CODED_COLUMNS = PANEL_ROWS, MAX_BYTE_COLUMNS
-FEWEST_TO_PACK, FEWEST_ROWS_TO_SCAN = QUERIES_TO_PACK, MIN_SCANNED_ROWS
+FEWEST_TO_PACK, MIN_SCREENED_ROWS = QUERIES_TO_PACK, MIN_SCREENED
