@@ -252,9 +252,8 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         snapshot = self._snapshot
-        pieces = list(snapshot.pieces())
-        rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-        return {**self._header(snapshot), "rows": rows, "indices": snapshot.live_indices()}
+        contents = {"rows": _live_rows(snapshot), "indices": snapshot.live_indices()}
+        return self._header(snapshot) | contents
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         storage.check_format(state["format"], "this pickled Index")
@@ -273,6 +272,16 @@ class PatientIndex(Index):
     """
 
     _expected_queries = 0
+
+    @property
+    def rows(self) -> NDArray[Any]:
+        return _live_rows(self._snapshot)
+
+
+def _live_rows(snapshot: Snapshot | CudaSnapshot) -> NDArray[Any]:
+    """Not a copy, where they lie in one piece."""
+    pieces = list(snapshot.pieces())
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 def _find(

@@ -13,7 +13,7 @@ from sklearn.utils._param_validation import StrOptions
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.voting import encode_labels
 from knnkern.estimators import _routing
-from knnkern.index import Index, PatientIndex
+from knnkern.index import PatientIndex
 
 PICKLE_FORMAT = 1
 
@@ -77,7 +77,7 @@ class EngineEstimator:
     # None where scikit-learn's own search is in use, and before fitting.
     _index_settings: dict[str, Any] | None = None
     # The Index, after the (n_jobs, device) that it was built for.
-    _built: tuple[Any, Index] | None = None
+    _built: tuple[Any, PatientIndex] | None = None
 
     def __init__(self, *args: Any, device: str = "cpu", **kwargs: Any) -> None:
         """What type checkers see; `engine_estimator` supplies each class's own."""
@@ -118,7 +118,7 @@ class EngineEstimator:
         except ValueError as error:
             raise_in_both_wordings(error, self, self._rows)
         # Share the Index's copy, so that the rows are held once and the caller may edit X.
-        self._rows, self._given_dtype = index.__getstate__()["rows"], self._rows.dtype.str
+        self._rows, self._given_dtype = index.rows, self._rows.dtype.str
 
     def _store_by_parent(self: Any, X: Any, y: Any) -> None:
         if y is not None and not hasattr(y, "tocsr"):
@@ -175,7 +175,7 @@ class EngineEstimator:
         self._rows = rows
         self._given_dtype = None
 
-    def _index(self: Any, copy: bool = False) -> Index:
+    def _index(self: Any, copy: bool = False) -> PatientIndex:
         """The Index, built anew after unpickling or a change of `n_jobs` or `device`."""
         wanted = (self.n_jobs, self.device)
         if self._built is None or self._built[0] != wanted:
