@@ -102,6 +102,9 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
     for i in range(n_queries):
         walk.query = batch[i]
         begin_query(w, batch[i])
+        if batch[i].probe.nearest:  # with no direction all rows tie, and a scan meets the first
+            batch[i].gave_up = True
+            continue
         batch[i].tighten_at = min(w.k, w.capacity)
         score, visited = 0, w.rows_visited
         for j in range(n):
