@@ -14,6 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import knnkern
 from knnkern import estimators
 from knnkern._engine.metrics import ALIASES, METRICS
+from knnkern.index import PatientIndex
 from tests import oracle
 
 NAMES = [name for name in estimators.__all__ if name[0].isupper()]
@@ -229,7 +230,7 @@ def test_settings_reach_the_index(monkeypatch, n_jobs, n_threads):
 
     def record(rows, **options):
         seen.update(options)
-        return knnkern.Index(rows)
+        return PatientIndex(rows)
 
     monkeypatch.setattr("knnkern.estimators._routing.resolve_threads", lambda: 8)
     monkeypatch.setattr("knnkern.estimators._base.PatientIndex", record)

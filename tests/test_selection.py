@@ -15,6 +15,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import knnkern
 from knnkern import KSelection, select_k
+from knnkern.index import PatientIndex
 
 rng = np.random.default_rng(0)
 # Few distinct values, so that the order of tied rows decides many votes.
@@ -152,7 +153,7 @@ def test_a_scorer_sees_the_raw_frame_and_may_ask_about_other_rows():
 def test_one_search_a_fold(monkeypatch, X, scoring, cv, n_searches):
     asked = []
 
-    class Watched(knnkern.Index):
+    class Watched(PatientIndex):
         def search(self, queries, k, **options):
             asked.append(k)
             return super().search(queries, k, **options)
