@@ -102,7 +102,8 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
     for i in range(n_queries):
         walk.query = batch[i]
         begin_query(w, batch[i])
-        if batch[i].probe.nearest:  # with no direction all rows tie, and a scan meets the first
+        # With no direction, all rows tie. A scan meets the first at once, as do a column's twins.
+        if batch[i].probe.nearest and n > 1:
             batch[i].gave_up = True
             continue
         batch[i].tighten_at = min(w.k, w.capacity)
