@@ -19,7 +19,7 @@ cpdef double read(double n_bytes):
     return n_bytes / 30
 
 
-cpdef double copy(double n_cells):
+def copy(double n_cells):
     return n_cells * 0.1
 
 
@@ -31,7 +31,7 @@ cdef double sweep_of_a_byte():
     return 0.15 / <double>_kernels.active.ROW_MULTIPLE
 
 
-cpdef double sweep_of_a_second_byte():
+def sweep_of_a_second_byte():
     """What 16-bit codes add. It is less where bytes have no instruction of their own."""
     return sweep_of_a_byte() * (0.6 if _kernels.active.NARROWS_QUERIES else 1)
 

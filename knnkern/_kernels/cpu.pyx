@@ -20,6 +20,6 @@ def l2_bytes():
 
 
 def openmp_threads():
-    """The first number in OMP_NUM_THREADS, or 0. `os.environ` takes 20 times as long to ask."""
+    """The first number in OMP_NUM_THREADS, or 0. `os.environ` is too slow for a small call."""
     cdef const char* setting = getenv("OMP_NUM_THREADS")
     return max(0, strtol(setting, NULL, 10)) if setting else 0

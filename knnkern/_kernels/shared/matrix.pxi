@@ -17,6 +17,7 @@ cdef enum:
     # Each stretch of the longer side codes the shorter side anew, which this many lines repay.
     MATRIX_STRETCH = 1024
     CROSSWISE_STRETCH = 512  # its entries wait in the cache to be transposed
+    TRANSPOSED_LINES = 64  # at a time, so that they stay in the cache until they are written
     MIRROR_PACKING = 16  # packing a row takes as long as this many of its entries
 
 
@@ -256,17 +257,18 @@ cdef int fill_stretch(void* context, Py_ssize_t start, Py_ssize_t stop, Seat* se
 
 cdef int write_transposed(Rows source, char* out, Py_ssize_t stride, Seat* seat) except -1 nogil:
     cdef Rows columns = source, block
-    cdef Py_ssize_t i, line = 0
+    cdef Py_ssize_t i, stop, line = 0
     columns.n, columns.n_features, columns.plain = source.n_features, source.n, False
     columns.row_stride, columns.column_stride = source.itemsize, source.row_stride
     if stride == source.n * source.itemsize:
         copy_rows(&columns, 0, columns.n, out)
         return 0
     while line < columns.n:
-        view_plainly(&columns, line, min(columns.n, line + 64), &seat.buffers[COPY_BUFFER], &block)
+        stop = min(columns.n, line + TRANSPOSED_LINES)
+        view_plainly(&columns, line, stop, &seat.buffers[COPY_BUFFER], &block)
         for i in range(block.n):
             memcpy(out + (line + i) * stride, row_at(&block, i), block.row_stride)
-        line += block.n
+        line = stop
     return 0
 
 
