@@ -12,7 +12,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-KERNELS = Path("knnkern/_kernels")
+LEVELS = Path("knnkern/_kernels/isa")
 AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2"]
 AVX512 = [f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vnni", "vpopcntdq")]
 X86_LEVELS = {
@@ -40,14 +40,18 @@ NUMPY_API = ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")
 MSVC_FLAGS = ["/FIwindows.h", "/Dsched_yield=SwitchToThread"]
 
 
-def kernel(level, vector_bytes=0, flags=()):
+def extension(source, macros=(), flags=()):
     return Extension(
-        f"knnkern._kernels.isa.{level}",
-        [str(KERNELS / "isa" / f"{level}.pyx")],
-        include_dirs=[numpy.get_include(), str(KERNELS / "isa")],
-        define_macros=[("VECTOR_BYTES", str(vector_bytes)), NUMPY_API],
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        include_dirs=[numpy.get_include(), str(source.parent)],
+        define_macros=[NUMPY_API, *macros],
         extra_compile_args=list(flags),
     )
+
+
+def kernel(level, vector_bytes=0, flags=()):
+    return extension(LEVELS / f"{level}.pyx", [("VECTOR_BYTES", str(vector_bytes))], flags)
 
 
 def extensions():
@@ -62,20 +66,10 @@ def extensions():
         if not names <= {"portable", *levels}:
             raise SystemExit(f"KNNKERN_BUILD_ISAS may name {', '.join(['portable', *levels])}")
         levels = {name: level for name, level in levels.items() if name in names}
-    yield Extension("knnkern._kernels.cpu", [str(KERNELS / "cpu.pyx")], include_dirs=[str(KERNELS)])
-    yield Extension("knnkern._kernels.pool", [str(KERNELS / "pool.pyx")])
-    yield Extension(
-        "knnkern._kernels.votes",
-        [str(KERNELS / "votes.pyx")],
-        include_dirs=[numpy.get_include()],
-        define_macros=[NUMPY_API],
-    )
     yield kernel("portable")
     for level, (vector_bytes, flags) in levels.items():
         yield kernel(level, vector_bytes, flags)
-    for package in ("_engine", "loops"):
-        for source in Path("knnkern", package).glob("*.pyx"):
-            yield Extension(f"knnkern.{package}.{source.stem}", [str(source)])
+    yield from map(extension, sorted(Path("knnkern").glob("*/*.pyx")))
 
 
 class BuildExtensions(build_ext):

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from knnkern._engine.inputs import as_matrix, check_k
 from knnkern._engine.metrics import resolve_metric
-from knnkern._engine.validation import as_matrix, check_k
 from knnkern._engine.voting import encode_labels, nearest_in_matrix
 from knnkern._kernels.votes import majority_vote
 from knnkern.index import PatientIndex

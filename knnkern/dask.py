@@ -13,10 +13,10 @@ from distributed import Future, futures_of, wait
 from numpy.typing import NDArray
 
 from knnkern import index
+from knnkern._engine.inputs import as_matrix, check_k, check_shape, check_threads
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.neighbors import merge_nearest
-from knnkern._engine.threads import check_threads
-from knnkern._engine.validation import as_matrix, check_k, check_shape, check_values
+from knnkern._engine.validation import check_values
 
 __all__ = ["Index", "search"]
 

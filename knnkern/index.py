@@ -9,14 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from knnkern._engine import costs, storage
 from knnkern._engine.cuda.snapshot import CudaSnapshot
-from knnkern._engine.metrics import resolve_metric
-from knnkern._engine.neighbors import Flat, Nearest
-from knnkern._engine.searching import Request, check_nearest_fit, check_result_fits, join
-from knnkern._engine.segments import Settings
+from knnkern._engine.inputs import Settings, check_choice, check_k
+from knnkern._engine.neighbors import Flat, Nearest, check_nearest_fit, check_result_fits, join
+from knnkern._engine.searcher import Request
 from knnkern._engine.snapshot import Snapshot
-from knnkern._engine.threads import check_threads
-from knnkern._engine.tree import TREE_METRICS
-from knnkern._engine.validation import as_indices, as_mask, as_radii, check_choice, check_k
+from knnkern._engine.validation import as_indices, as_mask, as_radii
 
 # Writers take turns. One lock serves all, so that a forked child can start with a free one.
 _writing = threading.Lock()
@@ -29,14 +26,6 @@ def _free_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_free_lock)
-
-
-def _settings(metric: str, p: float, algorithm: str, n_threads: int | None) -> Settings:
-    resolved = resolve_metric(metric, p)
-    check_choice(algorithm, "algorithm", ("auto", "brute", "kd_tree"))
-    if algorithm == "kd_tree" and resolved.name not in TREE_METRICS:
-        raise ValueError(f"a kd-tree cannot search by {metric!r}; use algorithm='auto'")
-    return Settings(resolved, algorithm, check_threads(n_threads))
 
 
 def _snapshot_type(device: str) -> type[Snapshot] | type[CudaSnapshot]:
@@ -90,7 +79,7 @@ class Index:
         copy: bool = True,
         device: str = "cpu",
     ) -> None:
-        settings = _settings(metric, p, algorithm, n_threads)
+        settings = Settings(metric, p, algorithm, n_threads)
         self._snapshot = _snapshot_type(device).build(data, settings, copy, self._expected_queries)
         self._parameters: dict[str, Any] = {
             "metric": metric,
@@ -145,7 +134,7 @@ class Index:
         """
         snapshot = self._snapshot
         if mask is None and rows is None and queries is not None and not progress:
-            return snapshot.find_plainly(snapshot.read(queries, "queries"), k)
+            return snapshot.find_nearest(queries, k)
         return _find(snapshot, queries, k, None, mask, rows, progress)
 
     def search_radius(
@@ -186,7 +175,7 @@ class Index:
         if mask is None and rows is None and queries is not None and not progress:
             matrix = snapshot.read(queries, "queries")
             radii = as_radii(radius, len(matrix), snapshot.settings.metric.name)
-            return snapshot.find_plainly(matrix, max_neighbors, radii)
+            return snapshot.find(Request(matrix, max_neighbors, radii))
         return _find(snapshot, queries, max_neighbors, radius, mask, rows, progress)
 
     def add(self, rows: ArrayLike) -> NDArray[np.int64]:
@@ -259,7 +248,7 @@ class Index:
         storage.check_format(state["format"], "this pickled Index")
         names = ("metric", "p", "algorithm", "n_threads", "device")
         self._parameters = {name: state[name] for name in names}
-        settings = _settings(*(state[name] for name in names[:-1]))
+        settings = Settings(*(state[name] for name in names[:-1]))
         self._snapshot = _snapshot_type(state["device"]).restore(
             state["rows"], state["indices"], state["next_index"], settings
         )
@@ -358,5 +347,5 @@ def search(
     >>> search([[0]], [[2], [-2], [1]], k=2)
     (array([[1., 2.]]), array([[2, 0]]))
     """
-    settings = _settings(metric, p, algorithm, n_threads)
+    settings = Settings(metric, p, algorithm, n_threads)
     return _snapshot_type(device).search_once(queries, data, k, settings)

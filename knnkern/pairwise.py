@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from knnkern import _kernels
+from knnkern._engine.inputs import check_threads, read_rows
 from knnkern._engine.matrices import fill_matrix
 from knnkern._engine.memory import check_fits
 from knnkern._engine.metrics import resolve_metric
 from knnkern._engine.rows import check_all
-from knnkern._engine.threads import check_threads
-from knnkern._engine.validation import name_bad_value, read_rows
+from knnkern._engine.validation import name_bad_value
 
 
 def pairwise_distances(
@@ -48,10 +48,10 @@ def pairwise_distances(
     """
     resolved, n_threads = resolve_metric(metric, p), check_threads(n_threads)
     if data is None:
-        left = right = read_rows(queries, "queries", resolved.name)
+        left = right = read_rows(queries, "queries", resolved.code)
     else:
-        right = read_rows(data, "data", resolved.name)
-        left = read_rows(queries, "queries", resolved.name, right.shape)
+        right = read_rows(data, "data", resolved.code)
+        left = read_rows(queries, "queries", resolved.code, right.shape)
     result = _checked_output(out, dtype, left, right)
     if out is not None:
         # A bad value must not leave the caller's array half overwritten.

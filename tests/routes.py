@@ -6,8 +6,7 @@ from unittest import mock
 import numpy as np
 
 from knnkern import _kernels
-from knnkern._engine import codes, components, planning, snapshot
-from knnkern._engine.tree import TREE_METRICS
+from knnkern._engine import components, searcher
 
 METRICS = [
     ("euclidean", 2),
@@ -22,6 +21,7 @@ METRICS = [
     ("minkowski", 3),
     ("minkowski", 150),
 ]
+TREE_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine")
 SCREENS = ["components", "tree", "narrow", "bytes", "shorts", "singles", "doubles"]
 ROUTES = ["auto", *SCREENS, "abreast", "direct", "split_rows", "gathered"]
 ALWAYS_FIT = {"MIN_SCREENED_ROWS": 1, "repay_fitting": lambda *_: True}
@@ -33,16 +33,17 @@ def algorithm_for(route, metric):
     return "auto" if route == "auto" else "brute"
 
 
-def use_components(self, request):
+def use_components(first, settings, *_):
     """Fit as many components as the first segment allows, whether or not they pay."""
-    first, metric = self.segments[0], self.settings.metric
+    metric = settings.metric
     if first.store.codes is None or metric.name not in components.COMPONENT_METRICS:
-        return
+        return first
     sample = components._centred_sample(first.rows, 64, metric) if len(first.rows) else None
     if sample is not None:
         axes = components._leading_basis(sample, min(12, *sample.shape), 1)
         if chosen := components.build_components(first.rows, metric, axes, 0, 1):
-            self.segments = (first.with_components(chosen), *self.segments[1:])
+            return first.with_components(chosen)
+    return first
 
 
 @contextlib.contextmanager
@@ -54,36 +55,27 @@ def forced(route):
 
 def gathering(pays):
     """Whether the rows that a mask allows are copied out."""
-    return mock.patch.object(planning, "gathering_pays", return_value=pays)
+    return mock.patch.object(searcher, "gathering_pays", return_value=pays)
 
 
-@contextlib.contextmanager
 def _planned(route):
-    planned = planning.plan
+    planned = searcher.plan
 
     def plan(*arguments):
         chosen = planned(*arguments)
         if route == "split_rows":
-            return chosen._replace(n_threads=3, split_rows=True)
-        name = "PREFER_ABREAST" if route == "abreast" else f"ONLY_{route.upper()}"
-        return chosen._replace(route=_kernels.active.Route[name])
+            chosen.n_threads, chosen.split_rows = 3, True
+        else:
+            name = "PREFER_ABREAST" if route == "abreast" else f"ONLY_{route.upper()}"
+            chosen.route = _kernels.active.Route[name]
+        return chosen
 
-    if route == "components":
-        with (
-            mock.patch.object(snapshot.Snapshot, "_adapt", use_components),
-            mock.patch.object(snapshot, "first_trial", return_value=0),
-            mock.patch.multiple(codes, **ALWAYS_FIT, MIN_QUERIES_TO_KEEP_CODES=0),
-        ):
-            yield
-        return
     if route in ("auto", "tree", "gathered"):
-        yield
-        return
-    with (
-        mock.patch.object(planning, "plan", plan),
-        mock.patch.multiple(codes, **ALWAYS_FIT),
-    ):
-        yield
+        return contextlib.nullcontext()
+    if route == "components":
+        adapting = {"faster_form": use_components, "first_trial": lambda _: 0}
+        return mock.patch.multiple(searcher, **ALWAYS_FIT, **adapting, MIN_QUERIES_TO_KEEP_CODES=0)
+    return mock.patch.multiple(searcher, **ALWAYS_FIT, plan=plan)
 
 
 def assert_same(found, expected):

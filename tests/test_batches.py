@@ -5,7 +5,7 @@ import pytest
 
 import knnkern
 from knnkern import _kernels
-from knnkern._engine import codes, planning, sharpening
+from knnkern._engine import searcher
 from tests import hostile, oracle
 from tests.routes import assert_same, forced
 
@@ -19,7 +19,7 @@ def assert_right(index, queries, data, k, metric):
 @pytest.mark.parametrize("n_rows", [10, 200])
 def test_a_batch_on_few_rows_goes_abreast(n_rows):
     snapshot = knnkern.Index(hostile.make(0, "normal", (n_rows, 12), 0)[0])._snapshot
-    routes = [planning.plan(snapshot.segments, snapshot.settings, m, 3).route for m in (2, 500)]
+    routes = [searcher.plan(snapshot.segments, snapshot.settings, m, 3).route for m in (2, 500)]
     assert routes == [_kernels.active.Route.PREFER_SCAN, _kernels.active.Route.PREFER_ABREAST]
 
 
@@ -35,7 +35,7 @@ def test_a_small_first_segment_does_not_send_a_large_one_abreast():
     index.add(hostile.make(1, "normal", (600, 12), 0)[0])
     index.remove(np.arange(2450))
     snapshot = index._snapshot
-    chosen = planning.plan(snapshot.segments, snapshot.settings, 500, 3)
+    chosen = searcher.plan(snapshot.segments, snapshot.settings, 500, 3)
     assert chosen.route == _kernels.active.Route.PREFER_SCAN
 
 
@@ -130,13 +130,13 @@ def test_a_query_that_gave_up_stays_so(isa, n_copies, metric):
 @pytest.fixture
 def code_sizes(monkeypatch):
     """Of a cell, for each search that has been planned."""
-    planned, sizes = planning.plan, []
+    planned, sizes = searcher.plan, []
 
     def plan(segments, *others):
         sizes.append(segments[0].store.code_size)
         return planned(segments, *others)
 
-    monkeypatch.setattr(planning, "plan", plan)
+    monkeypatch.setattr(searcher, "plan", plan)
     return sizes
 
 
@@ -154,9 +154,9 @@ def test_a_trial_finds_the_clusters_that_bytes_cannot_part(
     isa, monkeypatch, code_sizes, spread, size, room
 ):
     """Without room for all the 16-bit codes, they are packed as the search goes."""
-    monkeypatch.setattr(codes, "MAX_LENT_SHORTS", room)
-    monkeypatch.setattr(sharpening, "TRIAL_CELLS", 2**17)
-    monkeypatch.setattr(sharpening, "MIN_TIME_TO_TRY", 0)
+    monkeypatch.setattr(searcher, "MAX_LENT_SHORTS", room)
+    monkeypatch.setattr(searcher, "TRIAL_CELLS", 2**17)
+    monkeypatch.setattr(searcher, "MIN_TIME_TO_TRY", 0)
     rng = np.random.default_rng(5)
     rows = rng.normal(size=(8, 24))[rng.integers(8, size=20_300)]
     data, queries = np.split(rows + spread * rng.normal(size=rows.shape), [20_000])

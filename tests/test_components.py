@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 def always_worthwhile(monkeypatch):
     monkeypatch.setattr(components, "WORTHWHILE", np.inf)
     monkeypatch.setattr(components, "FIT_ROWS", 256)
+    monkeypatch.setattr(components, "MIN_ROWS", 1024)
 
 
 def correlated(seed):

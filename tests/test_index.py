@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import knnkern
-from knnkern._engine import costs, searching, snapshot
+from knnkern._engine import costs, searcher, snapshot
 from tests import hostile, oracle
 from tests.routes import ROUTES, algorithm_for, assert_same, forced
 
@@ -39,13 +39,13 @@ def test_a_batch_searches_a_copy_of_the_few_rows_that_a_mask_allows(monkeypatch,
     data[:5000] = data[:5000].astype(np.float32)
     mask = np.random.default_rng(0).random(6000) < share
     allowed = mask & (np.arange(6000) % 7 > 0)
-    find, searched = searching.find, []
+    plan, searched = searcher.plan, []
 
     def spy(segments, *others):
         searched.append(sum(segment.n_alive for segment in segments))
-        return find(segments, *others)
+        return plan(segments, *others)
 
-    monkeypatch.setattr(searching, "find", spy)
+    monkeypatch.setattr(searcher, "plan", spy)
     matrix = np.where(allowed, oracle.distances(queries, data), np.nan)
     assert_same(index.search(queries, 5, mask=mask), oracle.nearest(matrix, 5))
     assert searched == [allowed.sum() if n_searched == "allowed" else len(index)]
@@ -266,7 +266,7 @@ def test_progress(capsys, route):
 
 @pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
 def test_rows_past_one_segments_numbers(monkeypatch, algorithm):
-    monkeypatch.setattr("knnkern._engine.building.MAX_ROWS", 400)
+    monkeypatch.setattr(searcher, "MAX_ROWS", 400)
     data, queries = hostile.make(13, "normal", (1000, 5), 30)
     expected = oracle.search(queries, data, 450)
     index = knnkern.Index(data, algorithm=algorithm)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import knnkern
-from knnkern._engine import building
-from knnkern._engine.memory import memory_map_of
+from knnkern._engine import searcher
+from knnkern._engine.inputs import memory_map_of
 from tests import hostile, oracle
 from tests.routes import METRICS, assert_same
 from tests.test_memory import traced
@@ -22,9 +22,9 @@ def on_disk(tmp_path):
 
 @pytest.fixture
 def streamed(monkeypatch):
-    monkeypatch.setattr(building, "MAX_MAPPED_CODE_BYTES", 0)
-    monkeypatch.setattr(building, "MAX_MAPPED_TREE_BYTES", 0)
-    monkeypatch.setattr(building, "SLICE_BYTES", 4000)
+    monkeypatch.setattr(searcher, "MAX_MAPPED_CODE_BYTES", 0)
+    monkeypatch.setattr(searcher, "MAX_MAPPED_TREE_BYTES", 0)
+    monkeypatch.setattr(searcher, "SLICE_BYTES", 4000)
 
 
 @pytest.mark.parametrize(("metric", "p"), [*METRICS[:8], ("hamming_bits", 2)])
@@ -78,7 +78,7 @@ def test_a_read_only_map_is_never_copied(on_disk, kind, algorithm):
 
 
 def test_streaming_holds_neither_rows_nor_codes(monkeypatch, streamed, on_disk):
-    monkeypatch.setattr(building, "SLICE_BYTES", 2**23)
+    monkeypatch.setattr(searcher, "SLICE_BYTES", 2**23)
     rng = np.random.default_rng(4)
     data = rng.random((250_000, 64), np.float32)
     mapped, queries = on_disk(data), data[-20:] + 0.1

@@ -198,7 +198,7 @@ def test_ctrl_c_at_any_call_leaves_the_index_whole(change, algorithm):
         if frame.f_code.co_filename.startswith(package) and next(countdown) == 0:
             raise KeyboardInterrupt
 
-    for n_calls in itertools.count(0, 3):
+    for n_calls in itertools.count():
         countdown = itertools.count(n_calls, -1)
         sys.settrace(interrupt)
         try:
@@ -210,7 +210,7 @@ def test_ctrl_c_at_any_call_leaves_the_index_whole(change, algorithm):
             sys.settrace(tracer)
         assert len(index) == 6000
         assert_same(index.search(queries, 3), before)
-    assert n_calls > 15
+    assert n_calls > 6
     assert len(index) == (12000 if change == "add" else 2500)
 
 

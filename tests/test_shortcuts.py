@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import knnkern
-from knnkern._engine import building
+from knnkern._engine import searcher
 from tests import hostile, oracle
 from tests.routes import assert_same, forced
 
@@ -118,7 +118,7 @@ def test_a_search_that_ends_early_still_refuses_a_later_nan(isa, n_threads):
 
 
 def test_a_search_that_ends_early_reads_no_row_that_is_left_out(isa, monkeypatch, tmp_path):
-    monkeypatch.setattr(building, "MAX_MAPPED_CODE_BYTES", 0)
+    monkeypatch.setattr(searcher, "MAX_MAPPED_CODE_BYTES", 0)
     data = np.random.default_rng(12).normal(size=(40_000, 40))
     data[39_000, 3] = np.nan
     np.save(tmp_path / "rows.npy", data)

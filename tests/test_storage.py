@@ -10,7 +10,7 @@ import pytest
 
 import knnkern
 from knnkern._engine import snapshot, storage
-from knnkern._engine.memory import memory_map_of
+from knnkern._engine.inputs import memory_map_of
 from tests import hostile, oracle
 from tests.routes import METRICS, assert_same
 

@@ -4,7 +4,6 @@ For any matrix B, |q - x| >= |Bq - Bx| / |B|. So the screen is exact whatever B 
 leading principal components only make it tight. bound.pxi covers the projections' rounding.
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,15 +16,15 @@ from knnkern._engine.matrices import fill_matrix
 from knnkern._engine.metrics import Metric, resolve_metric
 from knnkern._engine.rows import spaced_sample
 from knnkern._engine.threads import resolve_threads, split
-from knnkern._engine.tree import plant_tree
 from knnkern._kernels.pool import run_tasks
 
 COMPONENT_METRICS = ("euclidean", "sqeuclidean", "cosine")
 # The numbers of components to choose from, each at most a quarter of the columns.
 WIDTHS = (32, 64, 96, 128)
 FIT_ROWS = 2048
-# These bound the fit's memory, and leave it more rows than components.
-MAX_FIT_CELLS, MAX_COLUMNS = 2**21, 2**13
+MAX_FIT_CELLS = 2**21  # this bounds the fit's memory
+# Less could not repay the screen. More columns would leave the fit fewer rows than components.
+MIN_ROWS, MIN_QUERIES, COLUMNS = 4 * FIT_ROWS, WIDTHS[-1], range(4 * WIDTHS[1], 2**13 + 1)
 GLANCE_ROWS, TRIAL_QUERIES = 96, 16
 # The screen has to promise this share of the plain scan's time, or less.
 WORTHWHILE = 0.8
@@ -182,18 +181,12 @@ def _projects_in_bytes(rows: NDArray[Any], metric: Metric) -> bool:
     return rows.itemsize == 1 and metric.name != "cosine"
 
 
-def fewest_queries(rows: NDArray[Any]) -> int:
-    """Fewer than this could not repay the screen."""
-    suits = len(rows) >= 4 * FIT_ROWS and 4 * WIDTHS[1] <= rows.shape[1] <= MAX_COLUMNS
-    return WIDTHS[-1] if suits else sys.maxsize
-
-
 def _widths(rows: NDArray[Any], metric: Metric, n_queries: int) -> list[int]:
     """Those that could repay their building, if they filtered perfectly."""
     n_rows, n_features = rows.shape
     if metric.name not in COMPONENT_METRICS:
         return []
-    plain = WORTHWHILE * n_queries * costs.sweep(metric, n_rows, n_features)
+    plain = WORTHWHILE * n_queries * costs.sweep(metric.code, n_rows, n_features)
     return [
         width
         for width in WIDTHS
@@ -207,8 +200,10 @@ def _time(
     n_rows, n_features = rows.shape
     projected = (n_rows + n_queries) / (3 if _projects_in_bytes(rows, metric) else 1)
     building = costs.project(projected + 5 * FIT_ROWS, n_features, width)
-    verifying = costs.verify(metric, n_survivors, n_features, rows.itemsize)
-    return building + n_queries * (BOXES_REACHED * costs.sweep(metric, n_rows, width) + verifying)
+    verifying = costs.verify(metric.code, n_survivors, n_features, rows.itemsize)
+    return building + n_queries * (
+        BOXES_REACHED * costs.sweep(metric.code, n_rows, width) + verifying
+    )
 
 
 def try_components(
@@ -221,7 +216,6 @@ def try_components(
 ) -> Components | None:
     """Build the screen if a sample shows that so many queries like `trial` repay it.
 
-    They are no fewer than `fewest_queries`.
     `find_limits(queries)` gives the distance of each one's last neighbour.
     """
     widths = _widths(rows, metric, n_queries)
@@ -252,7 +246,7 @@ def try_components(
         survivors[width] = len(rows) * float(np.mean(gaps <= np.sqrt(squares)[:, None] + slack))
     times = {width: _time(rows, metric, width, n_queries, n) for width, n in survivors.items()}
     width = min(widths, key=times.__getitem__)
-    if times[width] > WORTHWHILE * n_queries * costs.sweep(metric, *rows.shape):
+    if times[width] > WORTHWHILE * n_queries * costs.sweep(metric.code, *rows.shape):
         return None
     return build_components(rows, metric, basis[:width], survivors[width], n_threads)
 
@@ -273,7 +267,7 @@ def build_components(
         return None
     tree = kernels.Store(coarse, _EUCLIDEAN.code, _EUCLIDEAN.p, True)
     tree.fit(coarse)
-    plant_tree(tree, n_threads)
+    tree.plant(costs.threads_to_plant(coarse, n_threads))
     # Only the shape of these rows is used: their codes are written from the projections.
     shape = np.broadcast_to(np.float32(0), (len(rows), len(basis)))
     store = kernels.Store(shape, _EUCLIDEAN.code, _EUCLIDEAN.p, True)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from knnkern import _kernels
 from knnkern._engine import costs
-from knnkern._engine.memory import is_plain, memory_map_of
+from knnkern._engine.inputs import is_plain, memory_map_of
 from knnkern._engine.metrics import Metric
 from knnkern._engine.threads import split
 
@@ -29,7 +29,7 @@ def fill_matrix(
 ) -> None:
     (n_queries, n_rows), n_features = out.shape, data.shape[1]
     time = costs.pack(n_rows, n_features) + n_queries * (
-        n_rows + 8 * costs.sweep(metric, n_rows, n_features)
+        n_rows + 8 * costs.sweep(metric.code, n_rows, n_features)
     )
     kernels, n_threads = _kernels.active, costs.threads_for(time, n_threads)
     if (

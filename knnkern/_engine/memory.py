@@ -1,11 +1,7 @@
-"""What fits in memory, and how an array lies in it."""
+"""What fits in memory."""
 
 import functools
-import mmap
 import os
-from typing import Any
-
-from numpy.typing import NDArray
 
 from knnkern._engine.threads import read_cgroup
 
@@ -25,20 +21,3 @@ def check_fits(n_bytes: float, what: str, mend: str) -> None:
             f"{what} would need {n_bytes / 1e9:,.1f} GB, and there are "
             f"{total_memory() / 1e9:,.1f} GB of memory; {mend}"
         )
-
-
-def is_plain(rows: NDArray[Any]) -> bool:
-    """Whether kernels can read and write the rows as they lie."""
-    return rows.dtype.isnative and rows.flags.aligned and rows.strides[1] == rows.itemsize
-
-
-def memory_map_of(array: NDArray[Any]) -> mmap.mmap | None:
-    owner: Any = array.base
-    while owner is not None and not isinstance(owner, mmap.mmap):
-        owner = getattr(owner, "base", None)
-    return owner
-
-
-def is_read_only_map(array: NDArray[Any]) -> bool:
-    mapping = memory_map_of(array)
-    return mapping is not None and memoryview(mapping).readonly

@@ -4,7 +4,7 @@ import math
 from numbers import Real
 from typing import NamedTuple
 
-# In the order of the kernels' Metric enum.
+# In the order of _kernels/metrics.pxd.
 METRICS = (
     "euclidean",
     "sqeuclidean",

@@ -5,7 +5,6 @@ import itertools
 import os
 from pathlib import Path
 
-from knnkern._engine.validation import check_k
 from knnkern._kernels.cpu import openmp_threads
 
 
@@ -24,10 +23,6 @@ def read_cgroup(*names: str) -> list[int]:
 def _quota() -> int:
     share = read_cgroup("cpu.max") or read_cgroup("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
     return -(-share[0] // share[1]) if share else os.cpu_count() or 1
-
-
-def check_threads(n_threads: int | None) -> int | None:
-    return None if n_threads is None else check_k(n_threads, None, "n_threads")
 
 
 def resolve_threads(n_threads: int | None = None) -> int:

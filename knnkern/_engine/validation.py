@@ -1,12 +1,11 @@
-"""Checks on what users pass, and the errors that name the cause and the mend."""
+"""Converting unusual arrays and optional arguments, and naming the values that are refused."""
 
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_FEATURES = 2**21
-# Squares of differences, summed over MAX_FEATURES columns, stay finite.
+# Squares of differences, summed over the most columns allowed, stay finite.
 MAX_MAGNITUDE = 1e150
 # From here on, float64 cannot tell neighbouring integers apart.
 INTEGER_LIMIT = 2**53
@@ -14,57 +13,7 @@ _CHECK_BLOCK_CELLS = 2**20
 _DLPACK_GPU_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
-def as_matrix(values: Any, name: str, like: tuple[int, ...] | None = None) -> NDArray[Any]:
-    """View `values` as a real 2-D array without reading it.
-
-    `like` is the shape of the data that these rows go with; only then may there be no rows.
-    """
-    matrix = values if type(values) is np.ndarray else _as_array(values, name)
-    if matrix.dtype.kind not in "fiu" or matrix.itemsize > 8:
-        matrix = _as_real(matrix, name)
-    check_shape(matrix.shape, name, like)
-    return matrix
-
-
-def read_rows(
-    values: Any, name: str, metric_name: str, like: tuple[int, ...] | None = None
-) -> NDArray[Any]:
-    """`as_matrix`, and for hamming_bits the packed bytes that its kernels need."""
-    rows = as_matrix(values, name, like)
-    if metric_name == "hamming_bits":
-        if rows.dtype != np.uint8:
-            check_values(rows, name, bits=True)
-        return np.ascontiguousarray(rows, np.uint8)
-    return rows
-
-
-def check_shape(shape: tuple[int, ...], name: str, like: tuple[int, ...] | None = None) -> None:
-    if len(shape) != 2:
-        beside = f" for data of shape {like}" if like else ""
-        mend = (
-            "reshape(len(array), -1) to flatten each row"
-            if len(shape) > 2
-            else "reshape(1, -1) for one row, or reshape(-1, 1) for one column"
-        )
-        raise ValueError(
-            f"{name} must be 2-D (rows, columns), got shape {shape}{beside}; use {mend}"
-        )
-    if like is not None:
-        if shape[1] != like[1]:
-            raise ValueError(
-                f"{name} of shape {shape} and data of shape {like} differ in their number of "
-                "columns; pass the same features in the same order"
-            )
-    elif 0 in shape:
-        raise ValueError(f"{name} has shape {shape}; pass at least one row and one column")
-    elif shape[1] > MAX_FEATURES:
-        raise ValueError(
-            f"{name} has shape {shape}, past the limit of {MAX_FEATURES} columns; "
-            "reduce the columns, or transpose it if its columns are the samples"
-        )
-
-
-def _as_array(values: Any, name: str) -> NDArray[Any]:
+def as_array(values: Any, name: str) -> NDArray[Any]:
     if values is None:
         raise TypeError(f"{name} is None; for stored rows, use Index(data).search(None, k)")
     if hasattr(values, "tocsr"):
@@ -86,7 +35,7 @@ def _as_array(values: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} is ragged; give every row the same length ({error})") from None
 
 
-def _as_real(array: NDArray[Any], name: str) -> NDArray[Any]:
+def as_real(array: NDArray[Any], name: str) -> NDArray[Any]:
     kind = array.dtype.kind
     if kind == "b":
         return array.view(np.uint8)
@@ -151,20 +100,6 @@ def name_bad_value(*suspects: tuple[NDArray[Any], str, int]) -> NoReturn:
     except ValueError as named:
         raise named from None
     raise ValueError("an input changed while it was being read; pass a copy")
-
-
-def check_k(k: Any, limit: int | None, name: str = "k", among: str = "rows") -> int:
-    """Return `k` as an int from 1 to `limit`, the number of rows that may be returned."""
-    whole = type(k) is int or (isinstance(k, int | np.integer) and not isinstance(k, bool))
-    if whole and k >= 1 and (limit is None or k <= limit):
-        return int(k)
-    span = "of 1 or more" if limit is None else f"from 1 to {limit}, the number of {among}"
-    raise ValueError(f"{name} must be a whole number {span}; got {name}={k!r}")
-
-
-def check_choice(value: Any, name: str, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
 
 
 def is_on_gpu(values: Any) -> bool:

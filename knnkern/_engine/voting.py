@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knnkern._engine.validation import check_k
+from knnkern._engine.inputs import check_k
 from knnkern._kernels.votes import encode_small_labels
 
 # Sized so that a block and its temporaries stay in cache.

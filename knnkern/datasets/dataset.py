@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knnkern._engine.validation import as_matrix, check_k, check_values
+from knnkern._engine.inputs import as_matrix, check_k
+from knnkern._engine.validation import check_values
 
 PathLike = str | os.PathLike[str]
 SEED = 0

@@ -5,8 +5,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from knnkern._engine.inputs import as_matrix
 from knnkern._engine.metrics import ALIASES
-from knnkern._engine.validation import INTEGER_LIMIT, as_matrix, check_values
+from knnkern._engine.validation import INTEGER_LIMIT, check_values
 
 Matrix = NDArray[np.float64]
 

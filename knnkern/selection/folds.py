@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
-from knnkern._engine.validation import as_matrix, check_values
+from knnkern._engine.inputs import as_matrix
+from knnkern._engine.validation import check_values
 from knnkern.estimators._routing import index_settings, uncovered
 from knnkern.index import Index
 

@@ -11,9 +11,8 @@ from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils import _safe_indexing, assert_all_finite, indexable
 from sklearn.utils.multiclass import check_classification_targets
 
+from knnkern._engine.inputs import check_k, check_threads
 from knnkern._engine.metrics import resolve_metric
-from knnkern._engine.threads import check_threads
-from knnkern._engine.validation import check_k
 from knnkern._engine.voting import encode_labels
 from knnkern.estimators import KNeighborsClassifier, KNeighborsRegressor
 from knnkern.estimators._routing import uncovered

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knnkern._engine.validation import check_k
+from knnkern._engine.inputs import check_k
 from knnkern.datasets import Dataset
 from knnkern.study.timing import Record
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from knnkern._engine.validation import INTEGER_LIMIT, MAX_MAGNITUDE, as_matrix, check_values
+from knnkern._engine.inputs import as_matrix
+from knnkern._engine.validation import INTEGER_LIMIT, MAX_MAGNITUDE, check_values
 
 # Host rows travel in pieces of this size, which bounds the copy that converting them makes.
 UPLOAD_BYTES = 2**26

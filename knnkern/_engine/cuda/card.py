@@ -12,7 +12,7 @@ from knnkern import _kernels
 from knnkern._engine.cuda import arrays, exact
 from knnkern._engine.cuda.part import Best, Part, least, scratch_bytes
 from knnkern._engine.metrics import Metric
-from knnkern._engine.searching import Request
+from knnkern._engine.searcher import Request
 from knnkern._engine.threads import split
 
 # Rows are searched in parts of up to this many, so that scratch memory does not grow with them.

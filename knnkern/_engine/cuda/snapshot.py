@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from knnkern._engine.neighbors import Nearest
-from knnkern._engine.searching import Request, check_nearest_fit
-from knnkern._engine.segments import Settings
+from knnkern._engine.inputs import Settings, as_matrix, check_k, check_shape
+from knnkern._engine.neighbors import Nearest, check_nearest_fit
+from knnkern._engine.searcher import Request
 from knnkern._engine.snapshot import PIECE_BYTES
-from knnkern._engine.validation import as_matrix, check_k, check_shape, is_on_gpu, refuse_index
+from knnkern._engine.validation import is_on_gpu, refuse_index
 
 if TYPE_CHECKING:
     from knnkern._engine.cuda.card import Card
@@ -91,8 +91,7 @@ class CudaSnapshot:
 
     @classmethod
     def search_once(cls, queries: Any, data: Any, k: int, settings: Settings) -> Nearest:
-        snapshot = cls.build(data, settings, False, 0)
-        return snapshot.find_plainly(snapshot.read(queries, "queries"), k)
+        return cls.build(data, settings, False, 0).find_nearest(queries, k)
 
     def _card(self, copy: bool = True) -> "Card":
         source = self._source
@@ -111,14 +110,14 @@ class CudaSnapshot:
         positions = None if indices is None else np.searchsorted(self._indices, indices)
         yield self._card().stored(positions)
 
-    def find(self, request: Request) -> Nearest:
+    def find(self, request: Request) -> Any:
         if request.radii is not None or request.k is None:
             _refuse("search_radius")
         check_nearest_fit(len(request.queries), request.k)
         return self._card().find_nearest(request)
 
-    def find_plainly(self, queries: Any, k: int | None, radii: Any = None) -> Any:
-        return self.find(Request(queries, check_k(k, self.shape[0]) if radii is None else k, radii))
+    def find_nearest(self, values: Any, k: int) -> Nearest:
+        return self.find(Request(self.read(values, "queries"), check_k(k, self.shape[0])))
 
     def with_rows(self, rows: Any) -> NoReturn:
         _refuse("add", "build a new Index of all the rows, or use device='cpu'")

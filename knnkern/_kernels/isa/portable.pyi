@@ -58,7 +58,7 @@ class Search:
     rows_visited: float
     def __init__(
         self,
-        segments: tuple[tuple[Any, ...], ...],
+        segments: tuple[Any, ...],
         queries: NDArray[Any],
         k: int | None,
         radii: NDArray[np.float64] | None = ...,

@@ -13,6 +13,10 @@ from libc.stdint cimport (
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy, memset
 
+from knnkern._kernels.metrics cimport (
+    CHEBYSHEV, COSINE, EUCLIDEAN, HAMMING, HAMMING_BITS, INNER_PRODUCT, MANHATTAN, MINKOWSKI,
+    SQEUCLIDEAN, Metric,
+)
 from knnkern._kernels.pool cimport CACHE_LINE, Buffer, Seat, Task, enter, leave, poll, share
 
 import numpy as np

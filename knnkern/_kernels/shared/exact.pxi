@@ -1,10 +1,6 @@
 # The definition of every distance. Whatever a search reports comes from `measure`, or from
 # `finish_lanes` on an exact integer sum or on the sums that together.pxi takes in chunks.
 
-cdef enum Metric:
-    EUCLIDEAN, SQEUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, COSINE, INNER_PRODUCT, HAMMING,
-    HAMMING_BITS
-
 cdef enum:
     # Rows up to this wide are converted a vector's worth at a time.
     MAX_GROUPED_COLUMNS = 1 << 14

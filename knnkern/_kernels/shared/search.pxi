@@ -147,9 +147,9 @@ cdef int call_report(const Quest* quest, double n_done) except -1 with gil:
 cdef class Search:
     """The k nearest allowed rows within a radius, for each query.
 
-    `segments` are (store, first index, indices, alive) in ascending order of index. `k` and
-    `radii` may be None, `own` gives an index to leave out for each query, and `allowed_share`
-    is the share of the rows that the mask allows.
+    `segments` are the engine's, in ascending order of index. `k` and `radii` may be None, `own`
+    gives an index to leave out for each query, and `allowed_share` is the share of the rows that
+    the mask allows.
     """
 
     cdef Quest quest
@@ -158,20 +158,18 @@ cdef class Search:
     def __cinit__(self, tuple segments, cnp.ndarray queries, k, radii=None, mask=None, own=None,
                   double allowed_share=1):
         cdef Quest* quest = &self.quest
-        cdef Store store = segments[0][0]
-        cdef tuple segment
+        cdef Store store
         self.referred_to = segments, queries, radii, mask, own
         quest.queries, quest.k, quest.allowed_share = describe(queries), read_k(k), allowed_share
-        quest.metric, quest.p = store.shelf.metric, store.shelf.p
         quest.radii, quest.own = <const double*>address(radii), <const int64_t*>address(own)
         quest.mask = <const uint8_t*>address(mask)
         quest.segments = <Segment*>resize(NULL, len(segments) * sizeof(Segment))
-        for part in segments:
-            segment = <tuple>part
-            store = segment[0]
+        for segment in segments:
+            store = segment.store
+            quest.metric, quest.p = store.shelf.metric, store.shelf.p
             quest.segments[quest.n_segments] = Segment(
-                &store.shelf, segment[1], <const int64_t*>address(segment[2]),
-                <const uint8_t*>address(segment[3]),
+                &store.shelf, segment.first_index, <const int64_t*>address(segment.indices),
+                <const uint8_t*>address(segment.alive),
             )
             quest.n_segments += 1
             quest.n_rows += store.shelf.rows.n

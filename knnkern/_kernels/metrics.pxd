@@ -1,0 +1,4 @@
+# In the order of METRICS in _engine/metrics.py.
+cdef enum Metric:
+    EUCLIDEAN, SQEUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, COSINE, INNER_PRODUCT, HAMMING,
+    HAMMING_BITS
