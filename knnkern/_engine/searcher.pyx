@@ -98,15 +98,12 @@ cdef class Searcher:
 
     cpdef find(self, Request request):
         cdef Searcher allowed
-        cdef tuple segments
         try:
             if request.mask is None:
                 self.adapt(request)
             elif (allowed := self.gathered(request)) is not None:
                 return allowed.find(request.unmasked())
-            segments = self.segments
-            segments = with_first(segments, sharpened(segments[0], self.settings, request))
-            found = find_in(segments, self.settings, request)
+            found = find_in(self.segments, self.settings, request)
         except _kernels.active.BadValue:
             # Rows that are streamed are checked only as they are read.
             suspects = [(request.queries, "queries", 0)] if request.own is None else []

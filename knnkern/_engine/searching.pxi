@@ -28,6 +28,9 @@ cdef find_in(tuple segments, Settings settings, Request request):
         cuts = split(n_queries, ceil_divide(n_queries, MAX_PROJECTED_QUERIES))
         return join([find_in(segments, settings, request.part(slice(*cut))) for cut in cuts])
     cdef Plan chosen = plan(segments, settings, n_queries, request.n_wanted)
+    if chosen.route == PREFER_SCAN and (finer := sharpened(first, settings, request)) is not first:
+        segments = with_first(segments, finer)
+        chosen = plan(segments, settings, n_queries, request.n_wanted)
     cdef bint may_overflow = is_large and request.radii is not None
     if may_overflow:
         keep_within_memory(chosen, segments, request, most)

@@ -20,7 +20,7 @@ cdef Segment sharpened(Segment segment, Settings settings, Request request):
     if n_queries < MIN_QUERIES_TO_SHARE_CODES or request.allowed_share < MIN_ALLOWED_SHARE:
         return segment
     store = segment.store
-    if segment.rows_visited or segment.components is not None or not store.can_sharpen:
+    if segment.components is not None or not store.can_sharpen:
         return segment
     cdef double packing = costs.pack(rows.shape[0], rows.shape[1]), setup
     cdef bint has_codes = store.codes is not None

@@ -6,9 +6,14 @@ cdef enum:
     SURE_COLUMNS = 3
     MIN_TREE_QUERIES = 32
     MIN_TREE_ROWS = 256
-    TREE_TRIAL_ROWS = 2048
+    # A trial takes a quarter of the rows, within these limits.
+    MAX_TRIAL_ROWS = 2048
+    MIN_TRIAL_ROWS = 512
     TREE_TRIAL_QUERIES = 24
     TREE_TRIAL_K = 8
+
+# A trial foretells only roughly, so its tree has to promise this share of the scan's time.
+cdef double WORTHWHILE_TREE = 0.75
 
 
 cdef double count_rows_visited(store) except -1:
@@ -35,21 +40,26 @@ cdef bint tree_pays(cnp.ndarray rows, Settings settings, double n_queries) excep
     if n_rows < MIN_TREE_ROWS:
         return False
     cdef double scan = costs.sweep(metric, n_rows, n_features) * n_queries
-    cdef double planting = costs.plant(n_rows, n_features) - costs.pack(n_rows, n_features)
+    cdef double planting = costs.plant(n_rows, n_features)
     # Directions can be closer than float32 resolves, and then a tree prunes nothing.
     cdef bint is_sure = n_features <= SURE_COLUMNS and (
         metric != COSINE or cnp.PyArray_ITEMSIZE(rows) == 1
     )
     if not is_sure:
-        planting += 2 * costs.plant(min(n_rows, <double>TREE_TRIAL_ROWS), n_features)
-    cdef double budget = (scan - planting) / n_queries
+        scan *= WORTHWHILE_TREE
+        planting += 2 * costs.plant(trial_rows(rows.shape[0]), n_features)
+    cdef double budget = (scan + costs.pack(n_rows, n_features) - planting) / n_queries
     if budget < costs.walk(<double>_kernels.active.TREE_LEAF_ROWS * min(n_features, 6), n_features):
         return False
     return is_sure or costs.walk(foretell_rows_visited(rows, settings), n_features) < budget
 
 
+cdef inline Py_ssize_t trial_rows(Py_ssize_t n_rows) noexcept:
+    return min(n_rows, max(MIN_TRIAL_ROWS, min(n_rows // 4, MAX_TRIAL_ROWS)))
+
+
 cdef double foretell_rows_visited(cnp.ndarray rows, Settings settings) except -1:
-    cdef cnp.ndarray sample = spaced_sample(rows, TREE_TRIAL_ROWS)
+    cdef cnp.ndarray sample = rows[:: ceil_divide(rows.shape[0], trial_rows(rows.shape[0]))]
     store = new_store(sample, settings, False)
     store.fit(sample)
     store.plant(1)
