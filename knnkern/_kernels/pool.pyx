@@ -202,7 +202,7 @@ cdef int hire(int n_wanted) except -1:
     while len(helpers) < n_wanted:
         helper = Helper()
         helpers.append(helper)
-        if PyThread_start_new_thread(serve, <void*>helper) == -1:
+        if <long>PyThread_start_new_thread(serve, <void*>helper) == -1:
             helpers.pop()  # at a limit on threads; the caller can do it all
             break
         idle_helpers.append(helper)

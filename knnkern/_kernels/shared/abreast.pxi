@@ -192,7 +192,7 @@ cdef Py_ssize_t scan_abreast(Worker* w, Query** batch, Py_ssize_t n_queries) exc
         first += n
     for i in range(first, n_queries):
         batch[i].gave_up = True
-    return take_unfinished(w, batch, n_queries)
+    return bring_forward(w, batch, n_queries, starts_afresh)
 
 
 QUERIES_A_VECTOR = LANES

@@ -4,19 +4,34 @@ cdef enum:
     DIRECT_BLOCK_ROWS = 512
     FIRST_BLOCK_ROWS = 512
 
+ctypedef int (*Verdict)(Worker* w, Query* q) except -1 nogil
 
-cdef Py_ssize_t retire(Worker* w, Query** batch, Py_ssize_t n_queries) except -1 nogil:
-    """Finish the queries that later rows cannot help. Return how many go on; they come first."""
+
+cdef inline Py_ssize_t bring_forward(
+    Worker* w, Query** batch, Py_ssize_t n_queries, Verdict has_more_to_do
+) except -1 nogil:
+    """Move the queries that have more to do to the front, and return how many they are."""
     cdef Py_ssize_t i, n_left = 0
-    cdef Query* q
     for i in range(n_queries):
-        q = batch[i]
-        if not q.gave_up and not has_only_copies(w, q):
-            batch[i], batch[n_left] = batch[n_left], q
+        if has_more_to_do(w, batch[i]):
+            batch[i], batch[n_left] = batch[n_left], batch[i]
             n_left += 1
-        else:
-            drain(w, q)
     return n_left
+
+
+cdef int goes_on(Worker* w, Query* q) except -1 nogil:
+    """If later rows cannot help it, finish it."""
+    if not q.gave_up and not has_only_copies(w, q):
+        return True
+    drain(w, q)
+    return False
+
+
+cdef int starts_afresh(Worker* w, Query* q) except -1 nogil:
+    """If it gave up, make it ready to see this segment again."""
+    if q.gave_up:
+        forget_from(&q.best, w.segment.first_index)
+    return q.gave_up
 
 
 cdef inline bint any_gave_up(Query** batch, Py_ssize_t n_queries) noexcept nogil:
@@ -88,7 +103,7 @@ cdef int scan_rows(
         if w.in_order and row < end and count_ones(n_blocks) == 1:  # ever more rarely, to be cheap
             for i in range(n_queries):
                 verify_copies(w, batch[i])
-        n_queries = retire(w, batch, n_queries)
+        n_queries = bring_forward(w, batch, n_queries, goes_on)
     # A query that gave up has a finer screen read the rest.
     if not w.segment.shelf.checked and not any_gave_up(batch, n_begun):
         check_rest(w, row, stop)
@@ -102,17 +117,6 @@ cdef int scan_rows(
     return 0
 
 
-cdef Py_ssize_t take_unfinished(Worker* w, Query** batch, Py_ssize_t n_queries) noexcept nogil:
-    """Move the queries that gave up to the front, ready to see this segment afresh."""
-    cdef Py_ssize_t i, n_left = 0
-    for i in range(n_queries):
-        if batch[i].gave_up:
-            forget_from(&batch[i].best, w.segment.first_index)
-            batch[i], batch[n_left] = batch[n_left], batch[i]
-            n_left += 1
-    return n_left
-
-
 cdef Py_ssize_t scan(
     Worker* w, const Screen* screen, const Codes* codes, Query** batch, Py_ssize_t n_queries,
     Py_ssize_t start, Py_ssize_t stop,
@@ -121,8 +125,7 @@ cdef Py_ssize_t scan(
 
     Return how many queries gave up; they come first.
     """
-    cdef Py_ssize_t i, n_missed = 0
-    cdef Query* q
+    cdef Py_ssize_t i, n_missed
     begin_screen(w, screen, batch, n_queries, n_queries)
     w.order = codes.order if codes else NULL
     w.in_order = not w.order
@@ -137,14 +140,10 @@ cdef Py_ssize_t scan(
     if w.is_sharp and not w.mask and batch[0].best.limit == INFINITY:
         pilot(w, batch, n_queries, start, stop, codes != NULL)
     scan_rows(w, batch, n_queries, start, stop, codes)
-    for i in range(n_queries):
-        q = batch[i]
-        if guessed_wrong(w, q):
-            batch[i], batch[n_missed] = batch[n_missed], q
-            n_missed += 1
+    n_missed = bring_forward(w, batch, n_queries, guessed_wrong)
     if n_missed:
         scan_rows(w, batch, n_missed, start, stop, codes)
-    return take_unfinished(w, batch, n_queries)
+    return bring_forward(w, batch, n_queries, starts_afresh)
 
 
 cdef inline Py_ssize_t direct_block_rows(const Rows* rows) noexcept nogil:

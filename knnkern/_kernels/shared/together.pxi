@@ -150,11 +150,12 @@ cdef inline void add_chunks(
 
 
 cdef void sum_pairs(const Ruler* ruler, const Party* party, Py_ssize_t n_rows) noexcept nogil:
-    if ruler.metric == MANHATTAN:
+    cdef Norm norm = norm_of(ruler.metric)
+    if norm == ABSOLUTES:
         add_chunks(ABSOLUTES, party, n_rows, ruler.n_features)
-    elif ruler.metric == CHEBYSHEV:
+    elif norm == LARGEST:
         add_chunks(LARGEST, party, n_rows, ruler.n_features)
-    elif ruler.metric == INNER_PRODUCT:
+    elif norm == PRODUCTS:
         add_chunks(PRODUCTS, party, n_rows, ruler.n_features)
     else:
         add_chunks(SQUARES, party, n_rows, ruler.n_features)

@@ -120,4 +120,4 @@ cdef Py_ssize_t walk_tree(Worker* w, Query** batch, Py_ssize_t n_queries) except
         spend(w.seat, (w.rows_visited - visited) * (1 + n / 16))
         if batch[i].gave_up:
             w.rows_visited = visited + shelf.rows.n
-    return take_unfinished(w, batch, n_queries)
+    return bring_forward(w, batch, n_queries, starts_afresh)
