@@ -129,7 +129,7 @@ def test_a_query_that_gave_up_stays_so(isa, n_copies, metric):
 
 @pytest.fixture
 def code_sizes(monkeypatch):
-    """Of a cell, for each search that has been planned."""
+    """Of a cell, for each plan. A search that is lent finer codes is planned again."""
     planned, sizes = searcher.plan, []
 
     def plan(segments, *others):
@@ -145,7 +145,18 @@ def test_16_bit_codes_are_lent_for_a_large_k_and_not_kept(code_sizes):
     index = knnkern.Index(data)
     for k in 1, 200, 2:
         assert_right(index, queries, data, k, "euclidean")
-    assert code_sizes == [1, 2, 1]
+    assert code_sizes == [1, 1, 2, 1]
+
+
+def test_lent_codes_leave_the_tree_behind(code_sizes):
+    """So many rows and queries would be ordered by the tree's leaves."""
+    data = np.random.default_rng(0).random((33_000, 6))
+    index = knnkern.Index(data)
+    assert index._snapshot.segments[0].rows_visited
+    for k in 300, 1000:
+        found = index.search(data[:1024], k)
+        assert_same([part[::100] for part in found], oracle.search(data[:1024:100], data, k))
+    assert 2 in code_sizes
 
 
 @pytest.mark.parametrize("room", [0, 2**22])
@@ -162,10 +173,10 @@ def test_a_trial_finds_the_clusters_that_bytes_cannot_part(
     data, queries = np.split(rows + spread * rng.normal(size=rows.shape), [20_000])
     index, matrix = knnkern.Index(data, algorithm="brute"), oracle.distances(queries[::30], data)
     found = index.search(queries, 3)
+    assert code_sizes[-1] == size
     assert_same([part[::30] for part in found], oracle.nearest(matrix, 3))
     within = index.search_radius(queries, found[0][:, -1])
     assert_same(within[:2], [part.ravel() for part in found])
-    assert code_sizes[0] == size
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])

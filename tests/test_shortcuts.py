@@ -122,7 +122,8 @@ def test_a_search_that_ends_early_reads_no_row_that_is_left_out(isa, monkeypatch
     data = np.random.default_rng(12).normal(size=(40_000, 40))
     data[39_000, 3] = np.nan
     np.save(tmp_path / "rows.npy", data)
-    index = knnkern.Index(np.load(tmp_path / "rows.npy", mmap_mode="r"), n_threads=1)
+    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
+    index = knnkern.Index(mapped, algorithm="brute", n_threads=1)
     index.remove([39_000])
     assert index.search(data[:20], 1)[1].ravel().tolist() == list(range(20))
 

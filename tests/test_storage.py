@@ -163,6 +163,17 @@ def test_a_file_cut_anywhere_is_a_clear_error(tmp_path, mmap):
             knnkern.Index.load(path, mmap)
 
 
+@pytest.mark.parametrize("next_index", [2**63, 3000.0])
+def test_a_next_index_that_is_no_index(tmp_path, monkeypatch, next_index):
+    header = knnkern.Index._header
+    monkeypatch.setattr(
+        knnkern.Index, "_header", lambda *own: header(*own) | {"next_index": next_index}
+    )
+    knnkern.Index([[0], [1]]).save(tmp_path / "odd")
+    with pytest.raises(ValueError, match="odd is truncated"):
+        knnkern.Index.load(tmp_path / "odd")
+
+
 @pytest.mark.filterwarnings("ignore")  # NumPy's, about odd headers
 def test_a_damaged_file_is_refused_or_works(tmp_path):
     whole, rng = (FORMAT_1 / "Index.knn").read_bytes(), np.random.default_rng(2)

@@ -104,7 +104,7 @@ cpdef Py_ssize_t threads_for(double time, n_threads):
     if hand_offs < 2:
         return 1
     # The caller wakes the helpers one by one, so each has to repay the delay to all the others.
-    return <Py_ssize_t>min(<double>resolve_threads(n_threads), 1 + sqrt(hand_offs))
+    return min(resolve_threads(n_threads), 1 + int(sqrt(hand_offs)))
 
 
 cpdef Py_ssize_t threads_to_plant(cnp.ndarray rows, n_threads):

@@ -11,8 +11,8 @@ cdef class Settings:
     cdef Algorithm method
 
 cdef bint suits_tree(Metric metric) noexcept
-cpdef cnp.ndarray as_matrix(values, name, tuple like=*)
-cpdef cnp.ndarray read_rows(values, name, Metric metric, tuple like=*)
+cpdef cnp.ndarray as_matrix(values, name, like=*)
+cpdef cnp.ndarray read_rows(values, name, Metric metric, like=*)
 cpdef check_k(k, limit, name=*, among=*)
 cpdef bint is_plain(cnp.ndarray rows) noexcept
 cpdef memory_map_of(cnp.ndarray array)

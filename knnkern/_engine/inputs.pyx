@@ -50,7 +50,7 @@ cpdef check_threads(n_threads):
     return None if n_threads is None else check_k(n_threads, None, "n_threads")
 
 
-cpdef cnp.ndarray as_matrix(values, name, tuple like=None):
+cpdef cnp.ndarray as_matrix(values, name, like=None):
     """View `values` as a real 2-D array without reading it.
 
     `like` is the shape of the data that these rows go with; only then may there be no rows.
@@ -63,7 +63,7 @@ cpdef cnp.ndarray as_matrix(values, name, tuple like=None):
     return matrix
 
 
-cpdef cnp.ndarray read_rows(values, name, Metric metric, tuple like=None):
+cpdef cnp.ndarray read_rows(values, name, Metric metric, like=None):
     """`as_matrix`, and for hamming_bits the packed bytes that its kernels need."""
     cdef cnp.ndarray rows = as_matrix(values, name, like)
     if metric != HAMMING_BITS:
@@ -73,7 +73,7 @@ cpdef cnp.ndarray read_rows(values, name, Metric metric, tuple like=None):
     return np.ascontiguousarray(rows, np.uint8)
 
 
-cpdef check_shape(tuple shape, name, tuple like=None):
+cpdef check_shape(tuple shape, name, like=None):
     if len(shape) != 2:
         beside = f" for data of shape {like}" if like else ""
         mend = (

@@ -22,8 +22,6 @@ cdef enum:
     AMPLE_STRETCH = 252  # repays any pass
     TYPICAL_IN_RADIUS = 32  # the neighbours that a radius search is planned for
 
-cdef double MIN_SCANNED_ROWS = _kernels.active.MIN_SCREENED_ROWS
-
 cdef struct Times:
     double per_pass, per_query  # of a scan
     double per_walk  # for one query, in the trees
@@ -47,10 +45,11 @@ def plan(tuple segments, Settings settings, double n_queries, Py_ssize_t k):
     cdef Times times = scan_and_walk(segments, metric, n_found)
     cdef double per_pass = times.per_pass, total = per_pass + times.per_query * n_queries
     cdef double selecting = costs.select(metric, n_found, n_features) * n_queries, coding, abreast
-    cdef bint together = n_rows >= MIN_SCANNED_ROWS and shares_rows(n_rows, n_features, n_found)
+    cdef bint is_screened = not has_few_rows(first.rows)
+    cdef bint together = is_screened and shares_rows(n_rows, n_features, n_found)
     cdef Plan chosen = Plan.__new__(Plan)
     chosen.route, chosen.shortest, chosen.longest = PREFER_SCAN, LONGEST_STRETCH, LONGEST_STRETCH
-    if n_rows < MIN_SCANNED_ROWS:
+    if not is_screened:
         total += n_queries * n_rows * costs.verify_one(metric, n_features)
     if times.per_walk and (times.per_walk * n_queries < total or first.store.codes is None):
         chosen.route, per_pass, total = PREFER_TREE, 0, times.per_walk * n_queries

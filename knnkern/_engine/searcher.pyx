@@ -89,6 +89,10 @@ cdef class Searcher:
         segments = build_segments(rows, 0, settings, False, request.n_queries, request.n_wanted)
         return Searcher(segments, rows.shape[0], settings).find(request)
 
+    @property
+    def dtype(self):
+        return np.result_type(*[segment.rows.dtype for segment in self.segments])
+
     def read(self, values, name):
         return read_rows(values, name, self.settings.code, self.shape)
 
@@ -127,9 +131,8 @@ cdef class Searcher:
         if not request.allowed_share or not gathering_pays(segments, self.settings, request):
             return None
         n_rows, n_features = self.shape
-        itemsize = np.result_type(*[segment.rows.dtype for segment in segments]).itemsize
         # Beside its cells, a row may come to need a tree's 4 bytes a cell and a few indices.
-        size = request.allowed_share * n_rows * (n_features * (itemsize + 4) + 32)
+        size = request.allowed_share * n_rows * (n_features * (self.dtype.itemsize + 4) + 32)
         if size > MAX_GATHERED_BYTES or not segments[0].store.is_checked:
             return None
         rows, indices = join([segment.allowed_by(request.mask) for segment in segments])

@@ -16,11 +16,11 @@ cdef class Segment:
     cdef Py_ssize_t planned_for  # queries
 
     cdef Segment with_store(self, store):
-        """A copy, in which the same rows may be given another form."""
+        """A copy on a store of the same rows. A tree stays with its own store."""
         cdef Segment other = new_segment(store, self.first_index)
         other.indices, other.alive, other.n_alive = self.indices, self.alive, self.n_alive
-        other.rows_visited, other.components = self.rows_visited, self.components
-        other.planned_for = self.planned_for
+        other.components, other.planned_for = self.components, self.planned_for
+        other.rows_visited = self.rows_visited if store is self.store else 0
         return other
 
     def with_components(self, components):

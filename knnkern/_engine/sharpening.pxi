@@ -43,8 +43,8 @@ cdef Segment sharpened(Segment segment, Settings settings, Request request):
 
 cdef bint has_room_to_lend(double n_cells, Settings settings) except -1:
     """Each thread brings its own allowance of scratch. Counting them takes a system call."""
-    cdef double room = MAX_LENT_SHORTS
-    return n_cells <= room or n_cells <= room * <double>resolve_threads(settings.n_threads)
+    room = MAX_LENT_SHORTS
+    return n_cells <= room or n_cells <= room * resolve_threads(settings.n_threads)
 
 
 cdef bint repays_trial(cnp.ndarray rows, Metric metric, double n_queries) except -1:

@@ -66,10 +66,6 @@ class Snapshot(Searcher):
         list(self._locate(indices))
         return indices
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.result_type(*[segment.rows.dtype for segment in self.segments])
-
     def pieces(self, indices: NDArray[np.int64] | None = None) -> Iterator[NDArray[Any]]:
         """The rows with these indices (or all live ones) in order, without copying many at once."""
         if indices is None:

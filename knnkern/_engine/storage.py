@@ -85,8 +85,10 @@ def read(path: str | os.PathLike[str], mmap: bool) -> dict[str, Any]:
 
 
 def _check_whole(state: dict[str, Any]) -> None:
-    indices = state["indices"]
-    steps = np.diff(indices, prepend=-1, append=state["next_index"])
+    indices, next_index = state["indices"], state["next_index"]
+    if type(next_index) is not int or next_index >= 2**63:
+        raise ValueError(f"its next index is {next_index!r}")
+    steps = np.diff(indices, prepend=-1, append=next_index)
     if len(indices) != len(state["rows"]) or (steps <= 0).any() or not state["rows"].shape[1]:
         raise ValueError("its indices do not match its rows")
     if missing := {"metric", "p", "algorithm", "n_threads", "device"} - state.keys():

@@ -182,6 +182,8 @@ cdef class Store:
     def __cinit__(self, cnp.ndarray rows, int metric, double p, bint checked=False):
         self.rows, self.shelf.rows = rows, describe(rows)
         self.shelf.metric, self.shelf.p, self.shelf.checked = <Metric>metric, p, checked
+        if self.shelf.metric == MINKOWSKI and rows.shape[1] == 1:
+            self.shelf.metric = CHEBYSHEV  # the same bits, with no powers
 
     cdef int go_through(self, Task task, Chore* job, int n_threads) except -1:
         return share(task, job, job.source.n, PANEL_ROWS, rows_per_block(&job.source), n_threads)
