@@ -67,12 +67,26 @@ def test_both_sides_of_a_cosine_matrix_get_the_same_lengths(isa, dtype, n_featur
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "inner_product"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_long_sums_of_equal_terms(isa, dtype, metric):
+@pytest.mark.parametrize("n_features", [700, 4096, 9001])
+def test_long_sums_of_equal_terms(isa, n_features, dtype, metric):
     """Their rounding errors do not cancel."""
-    levels = np.random.default_rng(0).uniform(-1, 1, (12, 1))
-    rows = np.repeat(levels, 9001, axis=1).astype(dtype)
+    levels = np.random.default_rng(0).uniform(-1, 1, (70, 1))
+    rows = np.repeat(levels, n_features, axis=1).astype(dtype)
     found = knnkern.pairwise_distances(rows[:3], rows, metric, dtype=dtype)
     assert_meets_contract(found, oracle.distances(rows[:3], rows, metric), rows[:3], rows, metric)
+
+
+@pytest.mark.parametrize(("metric", "p"), METRICS[:7])
+@pytest.mark.parametrize(("dtype", "n_features"), [("f4", 129), ("f4", 600), ("f8", 1100)])
+def test_sums_that_wait_in_the_matrix_match_the_others(isa, dtype, n_features, metric, p):
+    """The last rows fill no whole panel, and the last query no tile. The copy is not mirrored."""
+    rows = hostile.make(2, "normal", (73, n_features), 0, dtype=dtype)[0]
+    rows[3], rows[5], rows[7] = 0, rows[70], rows[7] * 1e-12
+    rows[9:11] *= 1e-25 if metric == "euclidean" else 1
+    out = np.full((73, 73), np.nan, dtype)
+    knnkern.pairwise_distances(rows, rows.copy(), metric, p, out=out)
+    assert_meets_contract(out, oracle.distances(rows, rows, metric, p), rows, rows, metric)
+    np.testing.assert_array_equal(out, out.T)
 
 
 @pytest.mark.parametrize("p", [1.5, 3, 8])

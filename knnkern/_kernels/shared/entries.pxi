@@ -5,6 +5,9 @@ cdef double[4] SMALLEST_SAFE_SUM = [0, 0, 1e-25, 1e-280], LARGEST_SAFE_SUM = [0,
 # A sum of powers that is this large for each column has lost too little to underflow to matter.
 cdef double[4] SMALLEST_SAFE_TERM = [0, 0, 2.0**-106, 2.0**-940]
 
+cdef enum:
+    MAX_SINGLE_WORDS = 4096
+
 cdef struct Doubts:  # about a panel's rows, a bit for each
     uint64_t unsafe  # too long or too short for an angular metric's tile
     uint64_t zero  # those of them that are all zeros
@@ -15,6 +18,7 @@ cdef struct Filler:
     Screen screen
     Rows queries, rows, out
     Py_ssize_t aimed_at  # the query in the ruler, or -1
+    Py_ssize_t stretch  # the words that the tile sums at a time
     bint may_write_panels  # as far as the screen and the coded queries go
     Seat* seat
     Buffer* buffers  # the seat's
@@ -24,8 +28,21 @@ class BeyondFloat32(ValueError):
     pass
 
 
+cdef inline bint adds_up_as_is(const Screen* s) noexcept nogil:
+    """Whether the stretches' sums are added in the tile's own precision."""
+    return s.precision == DOUBLES or (s.precision == SINGLES and s.n_words <= MAX_SINGLE_WORDS)
+
+
+cdef inline Py_ssize_t stretch_words(const Screen* s) noexcept nogil:
+    """Bytes must not overflow. A float32 term must meet at most 128 additions, its stretch's and
+    those of the stretches, to lose under 1e-5."""
+    if s.precision != SINGLES:
+        return 1024 if s.precision == BYTES else 512
+    return 128 - (s.n_words // 64 if 128 < s.n_words <= MAX_SINGLE_WORDS else 0)
+
+
 cdef inline void add_scores_as(
-    const number* scores, double* sums, int n, Norm norm, bint first
+    const number* scores, double* sums, int n, Norm norm, bint first, bint in_singles
 ) noexcept nogil:
     cdef int i
     for i in range(n):
@@ -33,6 +50,8 @@ cdef inline void add_scores_as(
             sums[i] = scores[i]
         elif norm == LARGEST:
             sums[i] = max(sums[i], <double>scores[i])
+        elif in_singles:
+            sums[i] = <float>(sums[i] + scores[i])
         else:
             sums[i] += scores[i]
 
@@ -41,11 +60,11 @@ cdef inline void add_scores(
     const Screen* s, const Scores* scores, double* sums, bint first
 ) noexcept nogil:
     if s.precision == SINGLES:
-        add_scores_as(<const float*>scores, sums, PANEL_ROWS, s.norm, first)
+        add_scores_as(<const float*>scores, sums, PANEL_ROWS, s.norm, first, adds_up_as_is(s))
     elif s.precision == DOUBLES:
-        add_scores_as(<const double*>scores, sums, TILE_STRIPS * WIDE_LANES, s.norm, first)
+        add_scores_as(<const double*>scores, sums, TILE_STRIPS * WIDE_LANES, s.norm, first, False)
     else:
-        add_scores_as(<const int32_t*>scores, sums, s.panel_rows, s.norm, first)
+        add_scores_as(<const int32_t*>scores, sums, s.panel_rows, s.norm, first, False)
 
 
 cdef inline char* entry_at(const Filler* f, Py_ssize_t query, Py_ssize_t row) noexcept nogil:
@@ -231,6 +250,16 @@ cdef inline int finish_panel(
     return finish_floats(f, <vf32*>scores, query, first, n, doubts)
 
 
+cdef inline int finish_sums(
+    Filler* f, Py_ssize_t query, Py_ssize_t first, Doubts doubts
+) except -1 nogil:
+    """Turn a whole panel's sums, which lie in the matrix, into distances."""
+    cdef char* sums = entry_at(f, query, first)
+    if f.screen.precision == SINGLES:
+        return finish_floats(f, <vf32*>sums, query, first, f.screen.panel_rows, doubts)
+    return finish_floats(f, <vf64*>sums, query, first, f.screen.panel_rows, doubts)
+
+
 cdef inline bint is_tame(const floats* cells, Py_ssize_t n_vectors) noexcept nogil:
     """Whether each cell is 0, or so ordinary that `finish_floats` would doubt no score of one
     stretch but a true 0. Both then give the same entries, which keeps a matrix symmetric."""
@@ -245,8 +274,10 @@ cdef inline bint is_tame(const floats* cells, Py_ssize_t n_vectors) noexcept nog
     return at_most_float(most, largest) & at_most_float(flaws, 0) == every
 
 
-cdef bint raises_no_doubts(const Filler* f, const char* codes, Py_ssize_t size) noexcept nogil:
-    """Whether the scores of these codes, which fill whole vectors, need no look."""
+cdef bint suits_panels(const Filler* f, const char* codes, Py_ssize_t size) noexcept nogil:
+    """Whether `write_panels` can take these codes, which fill whole vectors."""
+    if f.screen.n_words > f.stretch:
+        return True  # it finishes no entry
     if is_angular(f.ruler.metric) or f.ruler.metric == HAMMING:
         return True  # the vectors' lengths raise every doubt
     if f.screen.precision == SINGLES:
@@ -254,43 +285,58 @@ cdef bint raises_no_doubts(const Filler* f, const char* codes, Py_ssize_t size) 
     return is_tame(<const vf64*>codes, size // sizeof(vf64))
 
 
+cdef inline floats* entries_at(floats* kind, char** lines, Py_ssize_t panel, int i) noexcept nogil:
+    return <floats*>lines[i // TILE_STRIPS] + panel * TILE_STRIPS + i % TILE_STRIPS
+
+
 cdef inline void write_panels_as(
-    floats* kind, const Filler* f, Metric metric, char** lines, Py_ssize_t n_panels
+    floats* kind, const Filler* f, Metric metric, char** lines, Py_ssize_t n_panels,
+    Py_ssize_t word,
 ) noexcept nogil:
     cdef floats sums[TILE_QUERIES * TILE_STRIPS]
-    cdef Py_ssize_t panel, q, i, strip_bytes = f.screen.strip_bytes, width = f.ruler.n_features
+    cdef Py_ssize_t panel, strip_bytes = f.screen.strip_bytes, width = f.ruler.n_features
+    cdef bint only_stretch = f.screen.n_words <= f.stretch
+    cdef int i
     for panel in range(n_panels):
         accumulate(
             sums, &f.tile, f.tile.strips + panel * TILE_STRIPS * strip_bytes, strip_bytes,
             norm_of(metric), NO_DOT, TILE_QUERIES, TILE_STRIPS,
         )
-        for q in range(TILE_QUERIES):
-            for i in range(TILE_STRIPS):
-                (<floats*>lines[q])[panel * TILE_STRIPS + i] = finish_lanes(
-                    metric, sums[q * TILE_STRIPS + i], width
-                )
+        if metric == INNER_PRODUCT and not only_stretch:
+            for i in range(TILE_QUERIES * TILE_STRIPS):
+                sums[i] = -(sums[i] + sums[i])  # as `sweep` gives them
+        if word:
+            for i in range(TILE_QUERIES * TILE_STRIPS):
+                sums[i] = join(metric == CHEBYSHEV, entries_at(kind, lines, panel, i)[0], sums[i])
+        if only_stretch:
+            for i in range(TILE_QUERIES * TILE_STRIPS):
+                sums[i] = finish_lanes(metric, sums[i], width)
+        for i in range(TILE_QUERIES * TILE_STRIPS):
+            entries_at(kind, lines, panel, i)[0] = sums[i]
 
 
 cdef void write_panels(
-    floats* kind, const Filler* f, Py_ssize_t query, int n, Py_ssize_t first, Py_ssize_t n_panels
+    floats* kind, const Filler* f, Py_ssize_t query, int n, Py_ssize_t first, Py_ssize_t n_panels,
+    Py_ssize_t word,
 ) noexcept nogil:
-    """Write whole panels for the tile's n queries straight from its registers."""
+    """Write whole panels for the tile's n queries straight from its registers. The sums of
+    several stretches gather in the matrix, for `finish_sums`."""
     cdef char* lines[TILE_QUERIES]
     cdef Metric metric = f.ruler.metric
     cdef int slot
     for slot in range(TILE_QUERIES):
         lines[slot] = entry_at(f, query + min(slot, n - 1), first)
     if metric == EUCLIDEAN:
-        write_panels_as(kind, f, EUCLIDEAN, lines, n_panels)
+        write_panels_as(kind, f, EUCLIDEAN, lines, n_panels, word)
     elif metric == SQEUCLIDEAN:
-        write_panels_as(kind, f, SQEUCLIDEAN, lines, n_panels)
+        write_panels_as(kind, f, SQEUCLIDEAN, lines, n_panels, word)
     elif metric == MANHATTAN:
-        write_panels_as(kind, f, MANHATTAN, lines, n_panels)
+        write_panels_as(kind, f, MANHATTAN, lines, n_panels, word)
     elif metric == CHEBYSHEV:
-        write_panels_as(kind, f, CHEBYSHEV, lines, n_panels)
+        write_panels_as(kind, f, CHEBYSHEV, lines, n_panels, word)
     elif metric == COSINE:
-        write_panels_as(kind, f, COSINE, lines, n_panels)
+        write_panels_as(kind, f, COSINE, lines, n_panels, word)
     elif metric == INNER_PRODUCT:
-        write_panels_as(kind, f, INNER_PRODUCT, lines, n_panels)
+        write_panels_as(kind, f, INNER_PRODUCT, lines, n_panels, word)
     else:
-        write_panels_as(kind, f, HAMMING, lines, n_panels)
+        write_panels_as(kind, f, HAMMING, lines, n_panels, word)

@@ -1,11 +1,7 @@
 # Distance matrices, from the same tile with every score kept.
 #
 # Float tiles take direct differences of the values as given, so nothing cancels and the matrix of
-# one input is symmetric. Sums leave the tile after a stretch of columns and go on in float64,
-# which bounds their error.
-
-# Words in a stretch, by Precision. Bytes must not overflow; 128 float32 terms lose under 1e-5.
-cdef Py_ssize_t[4] STRETCH_WORDS = [1024, 0, 128, 512]
+# one input is symmetric. The tile sums a stretch of columns at a time, which bounds the error.
 
 cdef enum:
     MATRIX_BYTES = 16 << 20  # for the queries' codes, and as much for the rows'
@@ -42,16 +38,21 @@ cdef inline int fill_group(
     cdef bint is_last = word + f.tile.n_words == s.n_words
     cdef Doubts[TILE_QUERIES] own
     cdef double* sums
-    if block.n_direct and s.precision == SINGLES:
-        write_panels(<vf32*>NULL, f, query, n, block.first, block.n_direct)
-    elif block.n_direct:
-        write_panels(<vf64*>NULL, f, query, n, block.first, block.n_direct)
+    # A lone query's stretches are quicker through the tile of one.
+    cdef Py_ssize_t n_direct = 0 if n == 1 and block.width else block.n_direct
+    if n_direct and s.precision == SINGLES:
+        write_panels(<vf32*>NULL, f, query, n, block.first, n_direct, word)
+    elif n_direct:
+        write_panels(<vf64*>NULL, f, query, n, block.first, n_direct, word)
     for slot in range(n if is_last else 0):
         own[slot] = doubt_query(f, query + slot, probes[slot].stats.squares)
-        for panel in range(block.n_direct if block.any_doubts | own[slot].unsafe else 0):
+        for panel in range(n_direct if word or block.any_doubts | own[slot].unsafe else 0):
             row = block.first + panel * s.panel_rows
-            mend(f, query + slot, row, either(own[slot], block.doubts[panel]))
-    for panel in range(block.n_direct, block.n_panels):
+            if word:
+                finish_sums(f, query + slot, row, either(own[slot], block.doubts[panel]))
+            else:
+                mend(f, query + slot, row, either(own[slot], block.doubts[panel]))
+    for panel in range(n_direct, block.n_panels):
         sweep(&f.tile, s, panel, panel + 1)
         row = panel * s.panel_rows
         for slot in range(n):
@@ -75,7 +76,7 @@ cdef int fill_lines(
     cdef int slot, n
     while word < s.n_words:
         f.tile.strips = block.strips + word * s.word_bytes * s.lanes
-        f.tile.n_words = min(STRETCH_WORDS[<int>s.precision], s.n_words - word)
+        f.tile.n_words = min(f.stretch, s.n_words - word)
         group = 0
         while group < n_queries:
             n = min(n_queries - group, <Py_ssize_t>TILE_QUERIES)
@@ -103,12 +104,12 @@ cdef int fill_block(
     block.first, block.n_rows, block.strips, block.lengths = first, n_rows, strips, lengths
     block.n_panels = round_up(n_rows, s.panel_rows) // s.panel_rows
     block.n_direct = block.any_doubts = 0
-    block.width = padded if s.n_words > STRETCH_WORDS[<int>s.precision] else 0
+    block.width = padded if s.n_words > f.stretch else 0
     block.sums = <double*>reserve(
         &f.buffers[SUM_BUFFER], (WAITING_QUERIES * block.width + PANEL_ROWS) * sizeof(double)
     )
     pack(s, &f.ruler, &f.rows, first, NULL, n_rows, strips, NULL, lengths, f.buffers)
-    if f.may_write_panels and raises_no_doubts(f, strips, packed_bytes(s, n_rows)):
+    if f.may_write_panels and suits_panels(f, strips, packed_bytes(s, n_rows)):
         block.n_direct = n_rows // s.panel_rows
     for panel in range(block.n_panels):
         row = panel * s.panel_rows
@@ -140,7 +141,7 @@ cdef int encode_lines(Filler* f, Py_ssize_t start, Py_ssize_t n, Probe* probes) 
         )
         for i in range(group.n_rows):
             probes[done].stats.squares = group.squares[i]
-            f.may_write_panels = f.may_write_panels and raises_no_doubts(
+            f.may_write_panels = f.may_write_panels and suits_panels(
                 f, probes[done].code, round_up(s.n_words, s.lanes) * s.word_bytes
             )
             if s.precision == BYTES:
@@ -169,10 +170,10 @@ cdef int fill_by_tiles(
         s.norm, f.tile.n_halves = POWERS, <int>(2 * f.ruler.p)
     cdef Py_ssize_t code_bytes = query_stride(s)
     cdef Py_ssize_t batch = min(stop - start, max(1, min(2048, MATRIX_BYTES // code_bytes)))
-    cdef Py_ssize_t stretch = STRETCH_WORDS[<int>precision]
+    f.stretch = stretch_words(s)
     cdef Py_ssize_t block_rows = s.panel_rows * max(1, min(
-        <Py_ssize_t>(WAITING_ROWS if s.n_words > stretch else MATRIX_BLOCK_ROWS),
-        BLOCK_BYTES // (min(s.n_words, stretch) * s.word_bytes), MATRIX_BYTES // code_bytes,
+        <Py_ssize_t>(WAITING_ROWS if s.n_words > f.stretch else MATRIX_BLOCK_ROWS),
+        BLOCK_BYTES // (min(s.n_words, f.stretch) * s.word_bytes), MATRIX_BYTES // code_bytes,
     ) // s.panel_rows)
     cdef Py_ssize_t run = rows_per_block(&f.queries)
     cdef Probe* probes = <Probe*>reserve(&f.buffers[QUERY_BUFFER], batch * sizeof(Probe))
@@ -180,7 +181,7 @@ cdef int fill_by_tiles(
     while start < stop:
         n = min(batch, stop - start)
         f.may_write_panels = (
-            s.n_words <= stretch and s.norm != POWERS and f.out.itemsize == 1 << <int>precision
+            adds_up_as_is(s) and s.norm != POWERS and f.out.itemsize == 1 << <int>precision
         )
         for i in range(n):
             probes[i].code = codes + i * code_bytes
