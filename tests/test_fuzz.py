@@ -77,7 +77,7 @@ def draw_k(rng, limit):
     return int(min(limit, rng.choice([1, 2, 10, 32, 33, 100, rng.integers(1, limit + 1)])))
 
 
-@share(0.545, quick=900)
+@share(0.543, quick=900)
 @given(CASES, one_of(ROUTES))
 def test_searches(case, route):
     (data, queries), (metric, p) = arrays(case), case["metric"]
@@ -110,6 +110,22 @@ def test_batches_on_many_rows(case, route):
         assert_same([part[some] for part in found], oracle.nearest(matrix, k))
         within = index.search_radius(queries, found[0][:, -1], k)
         assert_same(within[:2], [part.ravel() for part in found])
+
+
+@share(0.002, quick=8)
+@given(CASES)
+def test_long_batches_on_many_short_rows(case):
+    """Only these are ordered by leaf, and choose between a tree, kept codes and lent ones."""
+    rng, (metric, p) = np.random.default_rng(case["seed"]), case["metric"]
+    sizes = {"n_rows": 2**15 + 99, "n_features": rng.integers(1, 9), "n_queries": 1030}
+    data, queries = arrays(case | sizes, most_cells=400_000)
+    matrix = oracle.distances(queries[::256], data, metric, p)
+    with running(case, "auto", data, queries):
+        index = knnkern.Index(data, metric, p, n_threads=2)
+        for k in draw_k(rng, 20), int(rng.integers(100, 700)):
+            assert_same(
+                [part[::256] for part in index.search(queries, k)], oracle.nearest(matrix, k)
+            )
 
 
 @share(0.05, quick=200)
