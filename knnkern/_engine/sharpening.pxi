@@ -4,7 +4,7 @@ cdef enum:
     # A trial takes a few queries through the first rows: an eighth, or TRIAL_CELLS if that is more.
     BYTE_TRIAL_QUERIES = 4
     MAX_TRIAL_PARTS = 8
-    MIN_QUERIES_TO_TRY = 256  # it has to be a small part of the search
+    MIN_SEARCH_IN_TRIALS = 64  # the search has to be this many times as long
 
 TRIAL_CELLS, MIN_TIME_TO_TRY = 2**20, 10**6
 # Rows that are packed as a search goes take this much longer in 16 bits.
@@ -30,8 +30,8 @@ cdef Segment sharpened(Segment segment, Settings settings, Request request):
     else:
         setup = packing / min(n_queries, AMPLE_STRETCH) * (1 if has_codes else SECOND_BYTE_PACKING)
     cdef bint pays = shorts_pay(rows, settings.code, least_waste(k), setup)
-    if not pays and has_codes and repays_trial(rows, settings.code, n_queries):
-        pays = shorts_pay(rows, settings.code, tried_waste(segment, request), setup)
+    if not pays and has_codes:
+        pays = shorts_pay(rows, settings.code, tried_waste(segment, settings.code, request), setup)
     if not pays:
         return segment
     store = store.copy(False)
@@ -47,17 +47,16 @@ cdef bint has_room_to_lend(double n_cells, Settings settings) except -1:
     return n_cells <= room or n_cells <= room * resolve_threads(settings.n_threads)
 
 
-cdef bint repays_trial(cnp.ndarray rows, Metric metric, double n_queries) except -1:
-    if n_queries < MIN_QUERIES_TO_TRY:
-        return False
-    return n_queries * costs.sweep(metric, rows.shape[0], rows.shape[1]) >= MIN_TIME_TO_TRY
-
-
-cdef double tried_waste(Segment segment, Request request) except -1:
-    """The rows that a query would verify in vain."""
-    cdef Request some = request.spaced(ceil_divide(request.n_queries, BYTE_TRIAL_QUERIES))
-    rows, k = segment.rows, request.k
+cdef double tried_waste(Segment segment, Metric metric, Request request) except -1:
+    """The rows that a query would verify in vain, or 0 if the search is too short for a trial."""
+    cdef cnp.ndarray rows = segment.rows
+    if request.n_queries * costs.sweep(metric, rows.shape[0], rows.shape[1]) < MIN_TIME_TO_TRY:
+        return 0
+    k = request.k
     n_parts = max(1, min(MAX_TRIAL_PARTS, rows.size // TRIAL_CELLS, k or MAX_TRIAL_PARTS))
+    if request.n_queries * n_parts < MIN_SEARCH_IN_TRIALS * BYTE_TRIAL_QUERIES:
+        return 0
+    cdef Request some = request.spaced(ceil_divide(request.n_queries, BYTE_TRIAL_QUERIES))
     cdef Segment head = new_segment(segment.store.head(len(rows) // n_parts), 0)
     search = Request(some.queries, k and k // n_parts, some.radii).new_search((head,))
     search.run(TRY_BYTES)
