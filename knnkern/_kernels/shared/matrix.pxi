@@ -241,7 +241,7 @@ cdef int fill_part(
     prepare_ruler(&f.ruler, job.metric, job.p, width, &f.buffers[RULER_BUFFER])
     if (
         (job.metric == MINKOWSKI and not (job.p > 1 and is_quick(job.p)))
-        or job.queries.n < queries_to_pack(&job.rows, job.metric)
+        or job.queries.n < queries_to_pack(&job.rows, job.metric, job.precision)
         or width * PANEL_ROWS * sizeof(float) > MATRIX_BYTES
     ):
         return fill_directly(&f, start, stop, first, last)

@@ -4,13 +4,16 @@
 cdef enum:
     # Packing a row costs about as much as measuring it for this many queries.
     QUERIES_TO_PACK = 3
-    # Many rows as short as this are packed for one query fewer, and under cosine for two.
-    MAX_QUICK_COLUMNS = 16
+    # Many rows that are coded by column and take no more room than this are packed for one query
+    # fewer, and very short ones under cosine for two.
+    MAX_QUICK_BYTES = 128
     MIN_QUICK_ROWS = 8192
 
 
-cdef inline int queries_to_pack(const Rows* rows, Metric metric) noexcept nogil:
-    if LANES > 1 and rows.n_features <= MAX_QUICK_COLUMNS and rows.n >= MIN_QUICK_ROWS:
+cdef inline int queries_to_pack(const Rows* rows, Metric metric, Precision code) noexcept nogil:
+    cdef Py_ssize_t size = rows.n_features * max(rows.itemsize, 1 << <int>code)
+    cdef bint is_short = rows.n_features <= MAX_SHORT_COLUMNS and size <= MAX_QUICK_BYTES
+    if LANES > 1 and is_short and rows.n >= MIN_QUICK_ROWS:
         return QUERIES_TO_PACK - 1 - (metric == COSINE and rows.n_features <= N_SUMS)
     return QUERIES_TO_PACK
 

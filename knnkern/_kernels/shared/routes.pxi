@@ -71,8 +71,8 @@ cdef Py_ssize_t scan_screens(
         codes = NULL
         if precision == <int>shelf.coarsest and shelf.codes and not repacking_pays(w, n):
             codes = &kept
-        fewest = 1 if codes or forced else queries_to_pack(&shelf.rows, shelf.metric)
-        if n < fewest or not offers(shelf, precision):
+        fewest = queries_to_pack(&shelf.rows, shelf.metric, <Precision>precision)
+        if (n < fewest and not codes and not forced) or not offers(shelf, precision):
             continue
         if precision < finest and not codes and is_outdone(shelf, precision):
             continue

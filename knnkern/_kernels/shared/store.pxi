@@ -207,7 +207,7 @@ cdef class Store:
     @property
     def fewest_to_screen(self):
         """For fewer queries, a scan would not pack the rows."""
-        return queries_to_pack(&self.shelf.rows, self.shelf.metric)
+        return queries_to_pack(&self.shelf.rows, self.shelf.metric, BYTES)
 
     @property
     def code_size(self):
