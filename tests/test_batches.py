@@ -30,6 +30,17 @@ def test_ties_that_defeat_ranking_abreast_go_to_the_tree(isa, metric):
         assert_right(knnkern.Index(data, metric, algorithm="kd_tree"), queries, data, 4, metric)
 
 
+@pytest.mark.parametrize("route", ["auto", "abreast"])
+def test_a_look_at_one_querys_bytes_leaves_anothers_alone(isa, route):
+    """Near queries have whole sums in their keys. Far ones have near ties to verify afterwards."""
+    rng = np.random.default_rng(0)
+    data = rng.integers(2, size=(200, 40), dtype=np.uint8)
+    queries = 255.0 * rng.integers(2, size=(640, 40))
+    queries[::2] = data[0]
+    with forced(route):
+        assert_right(knnkern.Index(data), queries, data, 2, "euclidean")
+
+
 def test_a_small_first_segment_does_not_send_a_large_one_abreast():
     index = knnkern.Index(hostile.make(0, "normal", (2500, 12), 0)[0], algorithm="brute")
     index.add(hostile.make(1, "normal", (600, 12), 0)[0])

@@ -62,7 +62,7 @@ cdef bint is_zero(const Rows* rows, Py_ssize_t row, double* scratch) noexcept no
 
 cdef inline bint is_bytes(Ruler* ruler, const Rows* rows, Py_ssize_t row) noexcept nogil:
     return rows.dtype == U8 or narrow_to_bytes(
-        as_doubles(rows, row, ruler.row), rows.n_features, ruler.bytes
+        as_doubles(rows, row, ruler.row), rows.n_features, <uint8_t*>ruler.spare
     )
 
 

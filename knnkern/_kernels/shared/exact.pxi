@@ -22,8 +22,8 @@ cdef struct Ruler:
     double query_length  # for cosine, as `normalise` gives it
     bint query_is_bytes
     bint query_is_fine  # enough to underflow beside a row that fits float32
+    uint8_t* bytes  # room for the query's, if it has another dtype
     double* row  # scratch
-    uint8_t* bytes  # more
     double* spare  # for a row that is converted
     int group_rows  # that `row` and `spare` have room for: WIDE_LANES, or 1 if they are very wide
 

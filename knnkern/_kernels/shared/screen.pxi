@@ -112,7 +112,7 @@ cdef inline int sample_rows(
     for row in range(n_rows):
         if not is_modest(xs[row], n, rows.largest):
             check_row(rows, chosen[row], ruler.row)
-        only_bytes = only_bytes and narrow_to_bytes(xs[row], n, ruler.bytes)
+        only_bytes = only_bytes and narrow_to_bytes(xs[row], n, <uint8_t*>ruler.row)
         # A row too short to scale goes to the origin. That costs speed at worst.
         if ruler.metric == COSINE:
             factors[row] = scale_for(sqrt(rough_squares(xs[row], n)))
