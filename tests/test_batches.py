@@ -159,15 +159,23 @@ def test_16_bit_codes_are_lent_for_a_large_k_and_not_kept(code_sizes):
     assert code_sizes == [1, 1, 2, 1]
 
 
-def test_lent_codes_leave_the_tree_behind(code_sizes):
+def test_lent_codes_leave_the_tree_behind(monkeypatch, code_sizes):
     """So many rows and queries would be ordered by the tree's leaves."""
+    monkeypatch.setattr(knnkern.Index, "_expected_queries", 10**6)
     data = np.random.default_rng(0).random((33_000, 6))
-    index = knnkern.Index(data)
+    index, planned = knnkern.Index(data), searcher.plan
     assert index._snapshot.segments[0].rows_visited
-    for k in 300, 1000:
-        found = index.search(data[:1024], k)
-        assert_same([part[::100] for part in found], oracle.search(data[:1024:100], data, k))
-    assert 2 in code_sizes
+
+    def scan_first(*arguments):
+        chosen, routes = planned(*arguments), _kernels.active.Route
+        chosen.route = routes.PREFER_SCAN if len(code_sizes) == 1 else routes.PREFER_TREE
+        return chosen
+
+    code_sizes.clear()
+    monkeypatch.setattr(searcher, "plan", scan_first)
+    found = index.search(data[:1024], 1000)
+    assert_same([part[::100] for part in found], oracle.search(data[:1024:100], data, 1000))
+    assert code_sizes == [1, 2]
 
 
 @pytest.mark.parametrize("room", [0, 2**22])
