@@ -18,9 +18,8 @@ import functools
 import numpy as np
 
 from knnkern import _kernels
-from knnkern._engine import components, neighbors
+from knnkern._engine import components, memory, neighbors
 from knnkern._engine.costs import EXPECTED_QUERIES
-from knnkern._engine.memory import total_memory
 from knnkern._engine.neighbors import as_lines, check_nearest_fit, check_result_fits, join
 from knnkern._engine.rows import spaced_sample
 from knnkern._engine.threads import resolve_threads, split
@@ -93,11 +92,11 @@ cdef class Searcher:
     def dtype(self):
         return np.result_type(*[segment.rows.dtype for segment in self.segments])
 
-    def read(self, values, name):
+    cpdef read(self, values, name):
         return read_rows(values, name, self.settings.code, self.shape)
 
     def find_nearest(self, values, k):
-        queries = read_rows(values, "queries", self.settings.code, self.shape)
+        queries = Searcher.read(self, values, "queries")
         return Searcher.find(self, Request(queries, check_k(k, self.shape[0])))
 
     cpdef find(self, Request request):

@@ -8,7 +8,7 @@ cdef enum:
     MAX_PROJECTED_QUERIES = 1 << 15
     # A result of this size needs no look at the memory. A radius search that could return more
     # is first tried on a few queries.
-    SAFE_RESULT_BYTES = 1 << 28
+    SAFE_RESULT_BYTES = 1 << 26
     RADIUS_TRIAL_QUERIES = 16
     STRETCH_NEIGHBORS = 1 << 19  # that a stretch of its queries should then find
 
@@ -19,7 +19,8 @@ cdef find_in(tuple segments, Settings settings, Request request):
     cdef Py_ssize_t n_queries = request.n_queries, most = count_alive(segments)
     if request.k is not None and request.k < most:
         most = request.k
-    cdef bint is_large = <double>n_queries * most * NEIGHBOR_BYTES > SAFE_RESULT_BYTES
+    cdef double most_bytes = <double>n_queries * most * NEIGHBOR_BYTES
+    cdef bint is_large = most_bytes > SAFE_RESULT_BYTES
     if is_large and request.radii is None:
         check_nearest_fit(n_queries, most)
     if len(segments) > 1 and not first.store.is_checked:
@@ -31,9 +32,10 @@ cdef find_in(tuple segments, Settings settings, Request request):
     if chosen.route == PREFER_SCAN and (finer := sharpened(first, settings, request)) is not first:
         segments = with_first(segments, finer)
         chosen = plan(segments, settings, n_queries, request.n_wanted)
-    cdef bint may_overflow = is_large and request.radii is not None
-    if may_overflow:
+    cdef bint may_overflow = False
+    if is_large and request.radii is not None:
         keep_within_memory(chosen, segments, request, most)
+        may_overflow = 2 * most_bytes > memory.total_memory()  # else `report` could refuse nothing
     # A batch starts at its first query's leaf, which in a long one is far from its last query's.
     if request.advance is not None or first.components is not None:
         chosen.longest = min(chosen.longest, AMPLE_STRETCH)
@@ -42,9 +44,8 @@ cdef find_in(tuple segments, Settings settings, Request request):
     return run(segments, request, chosen, None)
 
 
-def report(advance, n_done, double n_found):
-    if n_found * NEIGHBOR_BYTES > SAFE_RESULT_BYTES:
-        check_result_fits(n_found)
+def report(advance, n_done, n_found):
+    check_result_fits(n_found)
     if advance:
         advance(n_done)
 
@@ -87,7 +88,7 @@ cdef int keep_within_memory(Plan chosen, tuple segments, Request request, double
     cdef double mean, n_queries = request.n_queries
     # Even a stretch whose queries find every row must fit.
     cdef double longest = max(
-        32, <double>total_memory() / (8.0 * chosen.n_threads * NEIGHBOR_BYTES * most)
+        32, <double>memory.total_memory() / (8.0 * chosen.n_threads * NEIGHBOR_BYTES * most)
     )
     if n_queries > 4 * RADIUS_TRIAL_QUERIES:
         trial = request.spaced(request.n_queries // RADIUS_TRIAL_QUERIES)
